@@ -8,7 +8,7 @@ From the ground up:
     scope        Scope: owns tasks (fiber), context managers (managers) and finalizers, and ends them (cleanup)
     resources    scoped, acquire, enter, defer, on_exit, fork: a Scope, from inside an effect
     concurrency  gather, race, timeout, retry, uninterruptible
-    layers       Layer: recipes for services, which form a graph
+    layers       Layer: recipes for services, which form a graph, and are built by a plan (building)
     testing      no_leaks, Recorder, cancellation_sweep
 """
 

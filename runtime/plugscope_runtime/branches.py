@@ -5,7 +5,7 @@ from typing import Any
 
 from .effects import Effect, name_of, steps
 from .scope import Scope
-from .services import Environment, ambient, current_scope
+from .services import Environment, ambient
 
 
 class Branch:
@@ -24,18 +24,28 @@ class Branch:
         return self.scope
 
 
-class ServiceBranch(Branch):
-    """A service needs its own Scope only to keep its tasks in order. Mere finalizers are in order in the outer one."""
+class ServiceBranch:
+    """A service needs a Scope of its own only to keep its tasks in order: mere finalizers are in order in the layer's.
 
-    __slots__ = ()
+    So services share one of these until one of them has it make that Scope, which closes before the others' finalizers.
+    """
 
+    __slots__ = ("_parent", "named", "scope")
+    named: object
 
-def finalizers_scope() -> Scope:
-    """Where a finalizer goes now: the current Scope, unless that would have to be made for it alone."""
-    given = ambient.get()._scope
-    if type(given) is ServiceBranch:
-        given = given.scope or given._outer.scope
-    return given if type(given) is Scope else current_scope()
+    def __init__(self, parent: Scope) -> None:
+        self._parent = parent
+        self.scope: Scope | None = None
+
+    def __call__(self) -> Scope:
+        if self.keeper is self._parent:
+            self.scope = self._parent.child(name_of(self.named))
+        return self.keeper
+
+    @property
+    def keeper(self) -> Scope:
+        """Where a finalizer goes now."""
+        return self._parent if self.scope is None or self.scope.closed else self.scope
 
 
 def all_or_nothing(effect: Effect[Any, Any, Any], named: object) -> Generator[Any, Any, Any]:

@@ -1,9 +1,10 @@
 """How a Scope closes: its tasks end, its finalizers run, and their errors are reported."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
-from types import CoroutineType
-from typing import Any
+from operator import itemgetter
+from types import CoroutineType, coroutine
+from typing import Any, TypeVarTuple
 
 import anyio
 
@@ -15,10 +16,10 @@ from .services import Environment, ambient
 from .tasks import Latch, is_cancellation, raise_all, start_task
 from .tracing import tracer
 
-# A function; its arguments, or None to pass it the scope's exit; the environment in which it was registered.
-_Finalizer = tuple[Callable[..., Any], tuple[Any, ...] | None, Environment]
-# What a finalizer returned that has still to run; its key in the stack; the finalizer; its environment.
-_Rest = tuple[Any, object, object, Environment]
+Args = TypeVarTuple("Args")
+# A function, its arguments, and the environment in which it was registered.
+_Finalizer = tuple[Callable[..., Any], tuple[Any, ...], Environment]
+_THE_EXIT: Any = object()  # as a finalizer's argument: how the scope ended
 
 inside: ContextVar["Cleanup | None"] = ContextVar("plugscope.inside", default=None)
 """The scope whose task, finalizer or context manager the running code is."""
@@ -35,50 +36,57 @@ class Cleanup:
     """
 
     __slots__ = (
-        "__weakref__", "_abandoned", "_done", "_errors", "_exit", "_fibers", "_parent", "_running", "_stack", "_task",
-        "_waiters", "closed", "deadline", "name",
+        "__weakref__", "_abandoned", "_children", "_errors", "_exit", "_fibers", "_parent", "_running", "_stack",
+        "_task", "_unwinding", "_unwound", "_waiters", "closed", "deadline", "name",
     )  # fmt: skip
 
     name: str
     deadline: float | None
     closed: bool
     _exit: Exit[Any, Any] | None
-    _done: Latch  # set while nothing is left to unwind
+    _unwinding: bool
+    _unwound: Latch | None  # made by the first who has to wait for that to end
     _parent: "Cleanup | None"
     _waiters: tuple["Cleanup", ...]  # scopes whose own code is waiting for this one to close
-    _stack: dict[object, _Finalizer]  # oldest first; a child scope is its own key, so that it can leave early
-    _running: _Rest | None  # off the stack, and not yet at its end
+    _stack: list[_Finalizer]  # oldest first
+    _children: dict["Cleanup", int]  # oldest first, each with the number of finalizers that are older than it
+    _running: "_Finalizer | Cleanup | None"  # its turn has come, and it is not yet at its end
     _fibers: dict[Fiber[Any, Any], None]
     _abandoned: tuple[Fiber[Any, Any], ...]  # still running after the deadline
     _errors: list[BaseException]  # not reported yet
 
-    def _push(self, fn: Callable[..., Any], args: tuple[Any, ...] | None) -> None:
+    def defer(self, fn: Callable[[*Args], object], /, *args: *Args) -> None:
+        """Call `fn` when the scope closes, or at once if it has. It may be plain, async or a generator function."""
         if not callable(fn):
             raise TypeError(f"a finalizer is a function, not a {type(fn).__name__}: pass `x.close`, not `x.close()`")
         if (watching := tracer.get()) is not None:
             fn = watching.registered(self, fn)
-        self._stack[object()] = (fn, args, ambient.get())
-        if self.closed and self._done.is_set:  # a latecomer: unwind once more, where the parent can wait for it
-            self._done = Latch()
+        self._stack.append((fn, args, ambient.get()))
+        if self.closed and not self._unwinding:  # a latecomer: unwind once more, where the parent can wait for it
             self._attach()
             self._unwind()
 
-    def _is_empty(self) -> bool:
-        return not self._stack and not self._fibers
+    def on_exit(self, fn: Callable[[Exit[None, Any]], object], /) -> None:
+        """Like `defer`, and `fn` is told how the scope ended."""
+        self.defer(fn, _THE_EXIT)
 
-    def _finalizers(self) -> list[tuple[object, object]]:
-        """The key and function of each finalizer that has not ended, oldest first."""
-        waiting = [(key, fn) for key, (fn, _, _) in self._stack.items()]
-        return [*waiting, *([self._running[1:3]] if self._running else [])]
+    def _is_empty(self) -> bool:
+        return not (self._stack or self._children or self._fibers)
+
+    def _held(self) -> list[object]:
+        """The finalizers' functions and the child scopes that have not ended, oldest first."""
+        places = [*((older, child) for child, older in self._children.items()), *enumerate(self._stack)]
+        held = [each for _, each in sorted(places, key=itemgetter(0))] + [self._running] * bool(self._running)
+        return [each[0] if isinstance(each, tuple) else each for each in held]
 
     def _attach(self) -> None:
         if self._parent is not None and not self._parent.closed:
-            self._parent._stack[self] = (self._close_in_turn, (self._parent,), ambient.get())
+            self._parent._children.setdefault(self, len(self._parent._stack))
 
     def _detach(self) -> None:
         # With errors that nobody has taken, it stays for the parent to report them.
         if self._parent is not None and not self._errors:
-            self._parent._stack.pop(self, None)
+            self._parent._children.pop(self, None)
 
     def _waits_for(self, other: "Cleanup") -> bool:
         """Whether closing this scope waits for the code of `other`, which therefore must not wait for it."""
@@ -89,65 +97,72 @@ class Cleanup:
             queue += further
         return self in seen
 
-    def _begin(self, exit: Exit[Any, Any]) -> None:
-        if self._exit is None:
-            self._exit = exit
-            self._unwind()
-
     def _unwind(self) -> None:
-        # Plain finalizers cannot be cancelled, so a scope that holds nothing else needs no task.
-        rest = self._call_plain() if self._stack else None
-        if rest is None and not self._fibers:
-            self._end()
-        else:
-            self._task = start_task(self._drain, rest, eager=True)
+        if not (self._stack or self._children or self._fibers):
+            return self._end()
+        # Plain finalizers cannot be cancelled, so they run here, and a scope that holds nothing else needs no task.
+        outer, draining = ambient.get(), self._drain(in_task=False)
+        try:
+            if next(draining, False):
+                self._task = start_task(self._go_on, draining, eager=True)
+        finally:
+            if ambient.get() is not outer:
+                ambient.set(outer)
 
-    def _call_plain(self) -> _Rest | None:
-        """Call finalizers, newest first, up to one that can suspend."""
-        stack = self._stack
-        while stack and not self._fibers:
-            key, (fn, args, environment) = stack.popitem()
-            token = None if ambient.get() is environment else ambient.set(environment)
-            try:
-                result = fn(self._exit) if args is None else fn(*args)
-                if type(result) is CoroutineType or (result is not None and is_pending(result)):
-                    return result, key, fn, environment
-            except BaseException as error:
-                self._keep(error)
-            finally:
-                if token is not None:
-                    ambient.reset(token)
-        return None
-
-    async def _drain(self, rest: _Rest | None) -> None:
+    async def _go_on(self, draining: Awaitable[None]) -> None:
         """Unwind to the end, in a task that no caller's cancellation reaches."""
         inside.set(self)
-        while (rest := rest or self._call_plain()) or self._fibers:
-            self._running = rest
+        await draining
+
+    @coroutine
+    def _drain(self, in_task: bool) -> Generator[Any, Any, None]:
+        """End all that the scope holds. Unless `in_task`, it stops to ask for one before anything can suspend."""
+        stack, children, fibers = self._stack, self._children, self._fibers
+        self._unwinding = True
+        while stack or children or fibers:
             try:
-                if rest is None:
-                    await self._end_fibers()
-                    continue
-                pending, key, fn, environment = rest
-                if ambient.get() is not environment:
-                    ambient.set(environment)
-                if self.deadline is None or isinstance(key, Cleanup):  # a child keeps its own deadline
-                    await (pending if type(pending) is CoroutineType else awaitable(pending))
+                pending: Any
+                if fibers:
+                    self._running, pending = None, self._end_fibers()
+                elif children and (child := self._child_in_turn()):
+                    self._running, pending = child, child._close_in_turn(self)
                 else:
-                    await self._run_by_deadline(pending, name_of(fn))
+                    self._running = fn, args, environment = stack.pop()
+                    if ambient.get() is not environment:
+                        ambient.set(environment)
+                    pending = fn() if not args else fn(self._exit) if args[0] is _THE_EXIT else fn(*args)
+                    if type(pending) is not CoroutineType:
+                        if pending is None or not is_pending(pending):
+                            continue
+                        pending = _finish(pending)
+                    if self.deadline is not None:
+                        pending = self._run_by_deadline(pending, name_of(fn))
+                if not in_task:
+                    in_task = True
+                    yield True
+                yield from pending
             except BaseException as error:
                 self._keep(error)
-            rest = self._running = None
+        self._running = None
         self._end()
 
+    def _child_in_turn(self) -> "Cleanup | None":
+        """Take the newest child, unless a finalizer is newer."""
+        child, older = self._children.popitem()
+        if older >= len(self._stack):
+            return child
+        self._children[child] = older
+        return None
+
     async def _close_in_turn(self, parent: "Cleanup") -> None:
-        """A child's finalizer in its parent. It unwinds in the parent's task, and adds its errors to the parent's."""
+        """Unwind in the parent's task, and add any errors to the parent's."""
         if self._exit is None:
             self._exit = parent._exit
-            await self._drain(None)
+            inside.set(self)
+            await self._drain(in_task=True)
             inside.set(parent)
-        else:
-            await self._done.wait()
+        elif self._unwinding:
+            await self._end_of_unwinding().wait()
         parent._errors += self._errors
         self._errors.clear()
 
@@ -187,15 +202,25 @@ class Cleanup:
         self._errors.append(exit_of(error).error or error)
 
     def _end(self) -> None:
-        self.closed = True
-        self._done.set()
+        self.closed, self._unwinding = True, False
+        if self._unwound is not None:
+            self._unwound.set()
+            self._unwound = None
         if self._parent is not None:
             self._detach()
 
+    def _end_of_unwinding(self) -> Latch:
+        self._unwound = self._unwound or Latch()
+        return self._unwound
+
     async def _outcome(self, body_error: BaseException | None) -> None:
         """Wait for closing to end, and raise what the caller has to see besides its own `body_error`."""
-        postponed = await self._done.outlast(body_error)
+        postponed = await self._end_of_unwinding().outlast(body_error) if self._unwinding else None
         if self._errors or postponed is not None:
             errors, self._errors = self._errors, []
             self._detach()
             raise_all(self.name, [exit_of(body_error).error, *errors], postponed)
+
+
+async def _finish(pending: Any) -> None:
+    await awaitable(pending)

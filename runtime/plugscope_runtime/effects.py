@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction
 from opcode import opmap
-from types import GeneratorType
+from types import GeneratorType, coroutine
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec
 
 from typing_extensions import TypeAliasType, TypeVar
@@ -124,7 +124,12 @@ def steps(pending: Any) -> Generator[Any, Any, Any]:
 
 def awaitable(pending: Any) -> Awaitable[Any]:
     """Anything that `is_pending`, in the form that `await` takes."""
-    return lazy(steps, pending) if type(pending) is GeneratorType else pending
+    return _delegate(pending) if type(pending) is GeneratorType else pending
+
+
+@coroutine
+def _delegate(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    return (yield from generator)
 
 
 def name_of(thing: object) -> str:

@@ -1,21 +1,15 @@
-"""The graph behind a Layer: its nodes, and how they are built, rewritten and drawn.
+"""The graph behind a Layer: its nodes, and how they are rewritten and drawn.
 
 A node's identity is what makes it shared. Operators nest to the left, so every walk loops down that side and recurses
 only to the right: a chain may be of any length.
 """
 
-from collections.abc import Container, Generator, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, Literal
 
 from attrs import frozen
 
-from .branches import ServiceBranch
-from .concurrency import gather
-from .effects import Effect, lazy, name_of, steps
-from .services import Environment, ambient
-from .tasks import Latch
-
-Table = Mapping[Any, Any]
+from .effects import Effect, name_of
 
 
 @frozen(eq=False)
@@ -38,7 +32,7 @@ class Join:
 Node = Service | Join
 
 
-def _chain(node: Node, known: Container[Node] = (), stop: str = "") -> tuple[Node, list[Join]]:
+def chain_of(node: Node, known: Container[Node] = (), stop: str = "") -> tuple[Node, list[Join]]:
     """The leftmost part of `node`, which may be one that is `known` or joined by `stop`, and the joins that follow."""
     joins = []
     while isinstance(node, Join) and node.how != stop:
@@ -47,55 +41,6 @@ def _chain(node: Node, known: Container[Node] = (), stop: str = "") -> tuple[Nod
         if node in known:
             break
     return node, joins[::-1]
-
-
-class Build:
-    """One building of a graph. A service's tasks are in a child Scope, so they run until its users are gone."""
-
-    def __init__(self) -> None:
-        self._outer = ambient.get()
-        self._built: dict[Node, Table | None] = {}  # None while it is being built
-        self._awaited: dict[Node, Latch] = {}
-
-    def of(self, node: Node, inputs: Table) -> Generator[Any, Any, Table]:
-        """The services that `node` gives."""
-        if node in self._built:
-            while (outputs := self._built[node]) is None:  # if its builder fails, this task is cancelled
-                yield from steps(self._awaited.setdefault(node, Latch()).wait())
-            return outputs
-        self._built[node] = None
-        if isinstance(node, Service):
-            token = ambient.set(Environment(inputs, ServiceBranch(self._outer, node.key)))
-            try:
-                outputs = {node.key: (yield from node.effect)}
-            finally:
-                ambient.reset(token)
-        elif node.how == "alongside":
-            left, right = yield from gather(lazy(self.of, node.left, inputs), lazy(self.of, node.right, inputs))
-            outputs = {**left, **right}
-        else:
-            outputs = yield from self._in_turn(node, inputs)
-        self._built[node] = outputs
-        if node in self._awaited:
-            self._awaited[node].set()
-        return outputs
-
-    def _in_turn(self, node: Join, inputs: Table) -> Generator[Any, Any, Table]:
-        first, joins = _chain(node, self._built, stop="alongside")
-        outputs = dict((yield from self.of(first, inputs)))
-        visible = {**inputs, **outputs}
-        for join in joins:
-            added = yield from self.of(join.right, visible if join.feeds else inputs)
-            if join.how == "into":
-                outputs, visible = {}, dict(inputs)
-            # Earlier services keep `visible`. It may grow, but a key that they can see must not change its meaning.
-            for key in added:
-                if visible.get(key, added[key]) is not added[key]:
-                    visible = dict(visible)
-                    break
-            outputs.update(added)
-            visible.update(added)
-        return outputs
 
 
 class Rewrite:
@@ -113,7 +58,7 @@ class Rewrite:
             self.unused.pop(node.key, None)
             new = self._swaps.get(node.key) or (Service(node.key, node.effect) if afresh else node)
             return self._done.setdefault(node, new)
-        first, joins = _chain(node, self._done)
+        first, joins = chain_of(node, self._done)
         new = self.of(first, afresh=afresh)
         for join in joins:
             right = self.of(join.right, afresh=afresh or (join.feeds and new is not join.left))
@@ -141,7 +86,7 @@ def draw(node: Node, seen: set[Node]) -> Iterator[str]:
         yield ", ".join(map(name_of, keys_of(node))) + (" (shared)" if node in seen else "")
         seen.add(node)
         return
-    first, joins = _chain(node, seen)
+    first, joins = chain_of(node, seen)
     yield from draw(first, seen)
     for join in joins:
         for number, line in enumerate(draw(join.right, seen)):

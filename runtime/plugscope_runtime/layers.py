@@ -8,9 +8,10 @@ from typing import Any, Generic, Never, overload
 from typing_extensions import TypeVar
 
 from .branches import all_or_nothing
+from .building import Build, Plan, Table
 from .effects import Effect, lazy, lazy_async, name_of, succeed
 from .failures import keeping_ledger
-from .graph import Build, Join, Node, Rewrite, Service, Table, draw, keys_of
+from .graph import Join, Node, Rewrite, Service, draw, keys_of
 from .scope import Scope
 from .services import Need, ambient, missing, need
 
@@ -58,10 +59,11 @@ class Layer(Generic[Out, E_co, R_co]):
     with one key, the one on the right is given.
     """
 
-    __slots__ = ("_node",)
+    __slots__ = ("_node", "_plan")
 
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._plan: Plan | None = None
 
     def __or__(self, other: "Layer[Out2, E, R]", /) -> "Layer[Out | Out2, E_co | E, R_co | R]":
         """Both layers' services. Neither sees the other's."""
@@ -112,7 +114,9 @@ class Layer(Generic[Out, E_co, R_co]):
         return lazy(all_or_nothing, lazy(self._build), "layer")
 
     def _build(self) -> Generator[Any, Any, Services[Out]]:
-        return Services((yield from Build().of(self._node, ambient.get().services)))
+        if self._plan is None:
+            self._plan = Plan(self._node)
+        return Services((yield from Build(self._plan).of(self._node, ambient.get().services)))
 
     def open(self: "Layer[Out, Any, Never]") -> AbstractAsyncContextManager[Services[Out], None]:
         """Keep the services alive for an `async with` block. A failed build raises its error."""

@@ -1,15 +1,16 @@
 """The effects that put things in the current Scope, and `scoped`, which supplies one."""
 
 from collections.abc import Awaitable, Callable, Generator
+from types import CoroutineType, coroutine
 from typing import Any, Never, TypeVar, overload
 
-from .branches import finalizers_scope
+from .branches import ServiceBranch
 from .effects import Effect, is_pending, lazy, lazy_async, name_of, steps
 from .exits import Exit
-from .failures import keeping_ledger, wait, waiting
+from .failures import keeping_ledger, make_defect, wait
 from .fiber import Fiber
 from .scope import Manager, Scope
-from .services import current_scope
+from .services import ambient, current_scope
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -38,20 +39,44 @@ def acquire(get: Callable[[], Awaitable[A]], release: Callable[[A], object], /) 
 def acquire(get: Callable[[], A], release: Callable[[A], object], /) -> Effect[A, Never, Scope]: ...
 def acquire(get: Any, release: Callable[[Any], object], /) -> Effect[Any, Any, Any]:
     """Get a resource, and release it when the Scope closes. Nothing can come between getting and registering it."""
-    return lazy(_acquire, get, release)
+    acquiring = _Acquiring()
+    acquiring._get = get
+    acquiring._release = release
+    return acquiring
 
 
-def _acquire(get: Any, release: Callable[[Any], object]) -> Generator[Any, Any, Any]:
-    finalizers_scope()  # with none, nothing must be acquired
-    if isinstance(get, Effect):
-        value = yield from get
-    elif is_pending(value := get()):
-        value = yield from waiting(value)
-    scope = finalizers_scope()
-    scope._push(release, (value,))
-    if scope._exit is not None:
-        yield from steps(scope._refuse_latecomer())
-    return value
+class _Acquiring(Effect[Any, Any, Any]):
+    """What `acquire` returns. It is run so often that it pays to be its own generator function."""
+
+    __slots__ = ("_get", "_release")
+    _get: Any
+    _release: Callable[[Any], object]
+    _fn = staticmethod(acquire)
+
+    @coroutine  # which can `yield from` a coroutine as it is, at half the cost
+    def __iter__(self) -> Generator[Any, Any, Any]:
+        given = ambient.get()._scope
+        if type(given) is not ServiceBranch:
+            given = current_scope()  # with none, nothing must be acquired
+        if isinstance(get := self._get, Effect):
+            value = yield from get
+        else:
+            try:
+                if type(value := get()) is CoroutineType:
+                    value = yield from value  # type: ignore[misc]
+                elif is_pending(value):
+                    value = yield from steps(value)
+            except Exception as error:
+                make_defect(error)  # as `wait` does
+                raise
+        scope: Any = given.keeper if type(given) is ServiceBranch else given
+        scope.defer(self._release, value)
+        if scope._exit is not None:
+            yield from steps(scope._refuse_latecomer())
+        return value
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return (yield from self)
 
 
 def enter(make_manager: Callable[[], Manager[A]], /) -> Effect[A, Never, Scope]:
@@ -61,17 +86,17 @@ def enter(make_manager: Callable[[], Manager[A]], /) -> Effect[A, Never, Scope]:
 
 def defer(fn: Callable[[], object], /) -> Effect[None, Never, Scope]:
     """Call `fn` when the Scope closes. It may be a plain, coroutine or generator function."""
-    return lazy(_register, fn, ())
+    return lazy(_register, Scope.defer, fn)
 
 
 def on_exit(fn: Callable[[Exit[None, Any]], object], /) -> Effect[None, Never, Scope]:
     """Like `defer`, and `fn` is told how the Scope ended."""
-    return lazy(_register, fn, None)
+    return lazy(_register, Scope.on_exit, fn)
 
 
-def _register(fn: Callable[..., object], args: tuple[()] | None) -> Generator[Any, Any, None]:
-    scope = finalizers_scope()
-    scope._push(fn, args)
+def _register(add: Callable[[Scope, Any], None], fn: Callable[..., object]) -> Generator[Any, Any, None]:
+    scope = given.keeper if type(given := ambient.get()._scope) is ServiceBranch else current_scope()
+    add(scope, fn)
     if scope.closed:
         yield from steps(scope.close())
 

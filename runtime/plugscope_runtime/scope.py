@@ -15,7 +15,7 @@ from .failures import exit_of, wait
 from .fiber import Fiber
 from .managers import Owner
 from .services import Environment, ambient
-from .tasks import Latch, cancel_scope, is_ctrl_c
+from .tasks import cancel_scope, is_ctrl_c
 from .tracing import tracer
 
 A = TypeVar("A")
@@ -64,16 +64,16 @@ class Scope(Cleanup):
     ) -> None:
         self.name = name
         self.deadline = deadline
-        self.closed = False
+        self.closed = self._unwinding = False
         self._on_crash = on_crash
         self._depth = 0
         self._block: anyio.CancelScope | None = None
-        self._parent = self._exit = self._running = None
+        self._parent = self._exit = self._running = self._unwound = None
         self._waiters = self._abandoned = ()
-        self._stack = {}
+        self._stack = []
+        self._children = {}
         self._fibers = {}
         self._errors = []
-        self._done = Latch()
         if (watching := tracer.get()) is not None:
             watching.created(self)
 
@@ -81,14 +81,6 @@ class Scope(Cleanup):
     def closing(self) -> bool:
         """Whether closing has begun. It stays true afterwards."""
         return self._exit is not None
-
-    def defer(self, fn: Callable[[*Args], object], /, *args: *Args) -> None:
-        """Call `fn` when the scope closes, or at once if it has. It may be plain, async or a generator function."""
-        self._push(fn, args)
-
-    def on_exit(self, fn: Callable[[Exit[None, Any]], object], /) -> None:
-        """Like `defer`, and `fn` is told how the scope ended."""
-        self._push(fn, None)
 
     async def enter(self, manager: Manager[A] | Callable[[], Manager[A]], /) -> A:
         """Enter a context manager, and leave it when the scope closes. It sees the scope's error but cannot stop it."""
@@ -151,8 +143,8 @@ class Scope(Cleanup):
         """The tree of what is alive."""
         origin = watching.origin if (watching := tracer.get()) else lambda thing: None
         held = [
-            key.snapshot() if isinstance(key, Scope) else Alive("finalizer", name_of(fn), (), origin(fn))
-            for key, fn in self._finalizers()
+            each.snapshot() if isinstance(each, Scope) else Alive("finalizer", name_of(each), (), origin(each))
+            for each in self._held()
         ]
         running = [fiber for fiber in (*self._fibers, *self._abandoned) if fiber.exit is None]
         tasks = [Alive("task", fiber.name, (), origin(fiber)) for fiber in running]
@@ -160,7 +152,8 @@ class Scope(Cleanup):
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else "closing" if self.closing else "open"
-        return f"<Scope {self.name}: {state}, {len(self._fibers)} tasks, {len(self._stack)} finalizers>"
+        finalizers = len(self._stack) + len(self._children)
+        return f"<Scope {self.name}: {state}, {len(self._fibers)} tasks, {finalizers} finalizers>"
 
     async def __aenter__(self) -> Self:
         if self.closed or self._block is not None:
@@ -183,8 +176,10 @@ class Scope(Cleanup):
                 error = None  # we interrupted the block ourselves, for a crash that is waiting in _errors
         except BaseException as rest:
             error = rest
-        self._begin(SUCCEEDED if error is None and not self._errors else self._ending(error))
-        if self._errors or not self._done.is_set:
+        if self._exit is None:
+            self._exit = SUCCEEDED if error is None and not self._errors else self._ending(error)
+            self._unwind()
+        if self._errors or self._unwinding:
             await self._outcome(error)
 
     async def _abort(self, error: BaseException) -> None:
@@ -199,9 +194,11 @@ class Scope(Cleanup):
         """Begin closing, and say whether the caller can wait for the end without waiting for itself."""
         caller = inside.get()
         can_wait = caller is None or not self._waits_for(caller)
-        if can_wait and caller is not None and not self._done.is_set:
+        if can_wait and caller is not None and (self._unwinding or not self.closed):
             self._waiters += (caller,)
-        self._begin(self._ending(None) if exit is SUCCEEDED else exit)
+        if self._exit is None:
+            self._exit = self._ending(None) if exit is SUCCEEDED else exit
+            self._unwind()
         return can_wait
 
     def _require_open(self) -> None:

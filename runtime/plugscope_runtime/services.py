@@ -6,7 +6,7 @@ from sys import _getframe
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar
 
-from .effects import Effect, is_pending, lazy, name_of, steps
+from .effects import A_co, E_co, Effect, R_co, is_pending, lazy, name_of, steps
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -70,15 +70,26 @@ ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=N
 
 def need(key: type[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:
     """The service that a Layer provides for `key`: a class, a Protocol or an ABC."""
-    return lazy(_need, key)
+    asking: _Asking[S, Never, Need[S]] = _Asking()
+    asking._key = key
+    return asking
 
 
-def _need(key: object) -> Generator[Any, Any, Any]:
-    try:
-        return ambient.get().services[key]
-    except KeyError:
-        raise missing(key) from None
-    yield
+class _Asking(Effect[A_co, E_co, R_co]):
+    """What `need` returns. It is run so often that it pays to be its own generator function."""
+
+    __slots__ = ("_key",)
+    _key: object
+    _fn = staticmethod(need)
+
+    def __iter__(self) -> Generator[Any, Any, Any]:
+        try:
+            return ambient.get().services[self._key]
+        except KeyError:
+            raise missing(self._key) from None
+        yield
+
+    __await__ = __iter__
 
 
 def missing(key: object) -> MissingService:

@@ -9,7 +9,7 @@ class Tracer(Protocol):
     def created(self, thing: Any) -> None:
         """A Scope or a Fiber has been made."""
 
-    def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Callable[..., Any]:
+    def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Any:
         """A finalizer is being added to `scope`. The result takes its place."""
 
     def origin(self, thing: object) -> str | None:
