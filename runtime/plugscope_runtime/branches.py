@@ -5,7 +5,7 @@ from typing import Any
 
 from .effects import Effect, name_of, steps
 from .scope import Scope
-from .services import Environment, ambient
+from .services import Environment, get_ambient
 
 
 class Branch:
@@ -50,7 +50,7 @@ class ServiceBranch:
 
 def all_or_nothing(effect: Effect[Any, Any, Any], named: object) -> Generator[Any, Any, Any]:
     """Run `effect`. Unless it succeeds, release at once what it put in the current Scope."""
-    outer = ambient.get()
+    outer = get_ambient()
     branch = Branch(outer, named)
     try:
         value = yield from Environment(outer.services, branch).run(effect)

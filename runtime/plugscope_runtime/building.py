@@ -7,7 +7,8 @@ from .branches import ServiceBranch
 from .concurrency import gather
 from .effects import lazy, steps
 from .graph import Join, Node, Service, chain_of
-from .services import Environment, ambient, current_scope
+from .scope import Scope
+from .services import Environment, ambient, set_ambient
 from .tasks import Latch
 
 Table = Mapping[Any, Any]
@@ -19,17 +20,16 @@ class Plan(dict[Node, list[Step]]):
     """What to build in turn for each part of a graph. A part is worked out when it is first built."""
 
     def __init__(self, root: Node) -> None:
-        self._shared: set[Node] = set()
+        self._shared: set[Node] = set()  # those that can be reached in more than one way
         seen, queue = set(), [root]
         for node in queue:
-            if node in seen:
-                self._shared.add(node)
-            elif isinstance(node, Join):
-                queue += (node.left, node.right)
-            seen.add(node)
+            if node not in self._shared:
+                (self._shared if node in seen else seen).add(node)
+                if isinstance(node, Join):
+                    queue += (node.left, node.right)
 
     def __missing__(self, whole: Node) -> list[Step]:
-        first, joins = chain_of(whole, self._shared, stop="alongside")
+        first, joins = chain_of(whole, self, stop="alongside")
         self[whole] = [
             (how, node, node if isinstance(node, Service) and (node is whole or node not in self._shared) else None)
             for how, node in [("|", first), *[(join.how, join.right) for join in joins]]
@@ -40,9 +40,9 @@ class Plan(dict[Node, list[Step]]):
 class Build:
     """One building of a graph. A service's tasks are in a child Scope, so they run until its users are gone."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, scope: Scope) -> None:
         self._plan = plan
-        self._scope = current_scope()
+        self._scope = scope
         self._built: dict[Node, Table | None] = {}  # None while it is being built
         self._awaited: dict[Node, Latch] = {}
 
@@ -67,7 +67,7 @@ class Build:
         # Earlier services keep `visible`. It may grow, but a key that they can see must not change its meaning.
         outputs: dict[Any, Any] = {}
         visible, branch = dict(inputs), ServiceBranch(self._scope)
-        token = ambient.set(environment := Environment(inputs, branch))
+        token = set_ambient(environment := Environment(inputs, branch))
         try:
             for how, node, own in plan:
                 sees = inputs if how == "|" else visible
@@ -76,9 +76,9 @@ class Build:
                 if own is not None:
                     if branch.scope is not None or environment.services is not sees:  # or else the last one serves
                         branch = ServiceBranch(self._scope)
-                        ambient.set(environment := Environment(sees, branch))
+                        set_ambient(environment := Environment(sees, branch))
                     key = branch.named = own.key
-                    service = outputs[key] = yield from own.effect
+                    service = outputs[key] = yield from own.effect.__iter__()
                     if visible.setdefault(key, service) is not service:
                         visible = {**visible, key: service}
                 else:

@@ -12,9 +12,9 @@ from .effects import awaitable, is_pending, name_of
 from .exits import Exit, Failed
 from .failures import exit_of, make_defect
 from .fiber import Fiber
-from .services import Environment, ambient
+from .services import Environment, get_ambient, set_ambient
 from .tasks import Latch, is_cancellation, raise_all, start_task
-from .tracing import tracer
+from .tracing import get_tracer
 
 Args = TypeVarTuple("Args")
 # A function, its arguments, and the environment in which it was registered.
@@ -23,6 +23,7 @@ _THE_EXIT: Any = object()  # as a finalizer's argument: how the scope ended
 
 inside: ContextVar["Cleanup | None"] = ContextVar("plugscope.inside", default=None)
 """The scope whose task, finalizer or context manager the running code is."""
+get_inside = inside.get
 
 
 class CleanupTimeout(TimeoutError):
@@ -45,6 +46,7 @@ class Cleanup:
     closed: bool
     _exit: Exit[Any, Any] | None
     _unwinding: bool
+    _task: object
     _unwound: Latch | None  # made by the first who has to wait for that to end
     _parent: "Cleanup | None"
     _waiters: tuple["Cleanup", ...]  # scopes whose own code is waiting for this one to close
@@ -59,9 +61,9 @@ class Cleanup:
         """Call `fn` when the scope closes, or at once if it has. It may be plain, async or a generator function."""
         if not callable(fn):
             raise TypeError(f"a finalizer is a function, not a {type(fn).__name__}: pass `x.close`, not `x.close()`")
-        if (watching := tracer.get()) is not None:
+        if (watching := get_tracer()) is not None:
             fn = watching.registered(self, fn)
-        self._stack.append((fn, args, ambient.get()))
+        self._stack.append((fn, args, get_ambient()))
         if self.closed and not self._unwinding:  # a latecomer: unwind once more, where the parent can wait for it
             self._attach()
             self._unwind()
@@ -101,13 +103,14 @@ class Cleanup:
         if not (self._stack or self._children or self._fibers):
             return self._end()
         # Plain finalizers cannot be cancelled, so they run here, and a scope that holds nothing else needs no task.
-        outer, draining = ambient.get(), self._drain(in_task=False)
+        outer, draining = get_ambient(), self._drain(in_task=False)
         try:
             if next(draining, False):
-                self._task = start_task(self._go_on, draining, eager=True)
+                task = start_task(self._go_on, draining, eager=True)
+                self._task = task if self._unwinding else None
         finally:
-            if ambient.get() is not outer:
-                ambient.set(outer)
+            if get_ambient() is not outer:
+                set_ambient(outer)
 
     async def _go_on(self, draining: Awaitable[None]) -> None:
         """Unwind to the end, in a task that no caller's cancellation reaches."""
@@ -128,8 +131,8 @@ class Cleanup:
                     self._running, pending = child, child._close_in_turn(self)
                 else:
                     self._running = fn, args, environment = stack.pop()
-                    if ambient.get() is not environment:
-                        ambient.set(environment)
+                    if get_ambient() is not environment:
+                        set_ambient(environment)
                     pending = fn() if not args else fn(self._exit) if args[0] is _THE_EXIT else fn(*args)
                     if type(pending) is not CoroutineType:
                         if pending is None or not is_pending(pending):
@@ -203,6 +206,7 @@ class Cleanup:
 
     def _end(self) -> None:
         self.closed, self._unwinding = True, False
+        self._task = None  # which refers to this scope, and would leave it to the cycle collector
         if self._unwound is not None:
             self._unwound.set()
             self._unwound = None

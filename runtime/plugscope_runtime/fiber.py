@@ -7,7 +7,7 @@ from .effects import Effect, awaitable, is_pending, lazy, steps
 from .exits import Cancelled, Crashed, Exit, Failed, Succeeded
 from .failures import Ledger, exit_of, fail
 from .tasks import Latch, cancel_scope, start_task
-from .tracing import tracer
+from .tracing import get_tracer
 
 A_co = TypeVar("A_co", covariant=True)
 E_co = TypeVar("E_co", covariant=True)
@@ -34,7 +34,7 @@ class Fiber(Generic[A_co, E_co]):
         self._cancel = cancel_scope()
         self._on_end = on_end
         self._on_join = on_join
-        if (watching := tracer.get()) is not None:
+        if (watching := get_tracer()) is not None:
             watching.created(self)
 
     def start(self, fn: Callable[[], Any], *, eager: bool = False) -> None:

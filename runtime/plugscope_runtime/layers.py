@@ -9,11 +9,11 @@ from typing_extensions import TypeVar
 
 from .branches import all_or_nothing
 from .building import Build, Plan, Table
-from .effects import Effect, lazy, lazy_async, name_of, succeed
+from .effects import Effect, awaitable, lazy, lazy_async, name_of, succeed
 from .failures import keeping_ledger
 from .graph import Join, Node, Rewrite, Service, draw, keys_of
 from .scope import Scope
-from .services import Need, ambient, missing, need
+from .services import Need, current_scope, get_ambient, missing, need
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -46,7 +46,7 @@ class Services(Generic[Out]):
     def provide(self, effect: Effect[A, E, Out | R], /) -> Effect[A, E, R]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
         """Run `effect` on these services."""
-        return lazy(lambda: ambient.get().adding(self.table).run(effect))
+        return lazy(lambda: get_ambient().adding(self.table).run(effect))
 
     def __repr__(self) -> str:
         return f"<Services {', '.join(map(name_of, self.table))}>"
@@ -111,16 +111,16 @@ class Layer(Generic[Out, E_co, R_co]):
 
     def acquire(self) -> Effect[Services[Out], E_co, R_co | Scope]:
         """Build the services in the current Scope. A failed build releases what it had built."""
-        return lazy(all_or_nothing, lazy(self._build), "layer")
+        return lazy(all_or_nothing, lazy(lambda: self._build(current_scope())), "layer")
 
-    def _build(self) -> Generator[Any, Any, Services[Out]]:
+    def _build(self, scope: Scope) -> Generator[Any, Any, Services[Out]]:
         if self._plan is None:
             self._plan = Plan(self._node)
-        return Services((yield from Build(self._plan).of(self._node, ambient.get().services)))
+        return Services((yield from Build(self._plan, scope).of(self._node, get_ambient().services)))
 
     def open(self: "Layer[Out, Any, Never]") -> AbstractAsyncContextManager[Services[Out], None]:
         """Keep the services alive for an `async with` block. A failed build raises its error."""
-        return _Opened(lazy(self._build))
+        return _Opened(self)
 
     @overload
     def provide(self, effect: Effect[A, E, Out], /) -> Effect[A, E | E_co, R_co]: ...
@@ -132,7 +132,7 @@ class Layer(Generic[Out, E_co, R_co]):
 
     async def _provide(self, effect: Effect[Any, Any, Any]) -> Any:
         async with Scope("layer") as scope:
-            services = await scope.provide(lazy(self._build))
+            services = await awaitable(self._build(scope))
             return await services.provide(effect)
 
     def __repr__(self) -> str:
@@ -145,14 +145,14 @@ class Layer(Generic[Out, E_co, R_co]):
 class _Opened(AbstractAsyncContextManager[Services[Any], None]):
     # Not an @asynccontextmanager, which assigns to the errors that pass through it: a frozen one refuses that.
 
-    def __init__(self, build: Effect[Services[Any], Any, Any]) -> None:
-        self._build = build
+    def __init__(self, layer: Layer[Any, Any, Any]) -> None:
+        self._layer = layer
         self._scope = Scope("layer")
 
     async def __aenter__(self) -> Services[Any]:
         await self._scope.__aenter__()
         try:
-            services: Services[Any] = await self._scope.provide(self._build)
+            services: Services[Any] = await awaitable(self._layer._build(self._scope))
             return services
         except BaseException as error:
             await self.__aexit__(type(error), error, error.__traceback__)

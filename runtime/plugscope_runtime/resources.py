@@ -10,7 +10,7 @@ from .exits import Exit
 from .failures import keeping_ledger, make_defect, wait
 from .fiber import Fiber
 from .scope import Manager, Scope
-from .services import ambient, current_scope
+from .services import current_scope, get_ambient
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -55,12 +55,10 @@ class _Acquiring(Effect[Any, Any, Any]):
 
     @coroutine  # which can `yield from` a coroutine as it is, at half the cost
     def __iter__(self) -> Generator[Any, Any, Any]:
-        given = ambient.get()._scope
+        given = get_ambient()._scope
         if type(given) is not ServiceBranch:
             given = current_scope()  # with none, nothing must be acquired
-        if isinstance(get := self._get, Effect):
-            value = yield from get
-        else:
+        if callable(get := self._get):
             try:
                 if type(value := get()) is CoroutineType:
                     value = yield from value  # type: ignore[misc]
@@ -69,6 +67,10 @@ class _Acquiring(Effect[Any, Any, Any]):
             except Exception as error:
                 make_defect(error)  # as `wait` does
                 raise
+        elif isinstance(get, Effect):
+            value = yield from get
+        else:
+            raise TypeError(f"acquire takes a function or an Effect, not a {type(get).__name__}: pass `f`, not `f()`")
         scope: Any = given.keeper if type(given) is ServiceBranch else given
         scope.defer(self._release, value)
         if scope._exit is not None:
@@ -95,7 +97,7 @@ def on_exit(fn: Callable[[Exit[None, Any]], object], /) -> Effect[None, Never, S
 
 
 def _register(add: Callable[[Scope, Any], None], fn: Callable[..., object]) -> Generator[Any, Any, None]:
-    scope = given.keeper if type(given := ambient.get()._scope) is ServiceBranch else current_scope()
+    scope = given.keeper if type(given := get_ambient()._scope) is ServiceBranch else current_scope()
     add(scope, fn)
     if scope.closed:
         yield from steps(scope.close())

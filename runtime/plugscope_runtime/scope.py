@@ -8,15 +8,15 @@ from typing import Any, Never, Self, TypeVar, TypeVarTuple, overload
 import anyio
 from attrs import frozen
 
-from .cleanup import Cleanup, inside
+from .cleanup import Cleanup, get_inside, inside
 from .effects import Effect, lazy, name_of
 from .exits import SUCCEEDED, Crashed, Exit, Failed
 from .failures import exit_of, wait
 from .fiber import Fiber
 from .managers import Owner
-from .services import Environment, ambient
+from .services import Environment, get_ambient
 from .tasks import cancel_scope, is_ctrl_c
-from .tracing import tracer
+from .tracing import get_tracer
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -74,7 +74,7 @@ class Scope(Cleanup):
         self._children = {}
         self._fibers = {}
         self._errors = []
-        if (watching := tracer.get()) is not None:
+        if (watching := get_tracer()) is not None:
             watching.created(self)
 
     @property
@@ -110,7 +110,7 @@ class Scope(Cleanup):
     def provide(self, effect: "Effect[A, E, Scope | R]", /) -> Effect[A, E, R]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
         """Run `effect` with this as its Scope, which stays open afterwards."""
-        return lazy(lambda: Environment(ambient.get().services, self).run(effect))
+        return lazy(lambda: Environment(get_ambient().services, self).run(effect))
 
     def child(
         self,
@@ -141,7 +141,7 @@ class Scope(Cleanup):
 
     def snapshot(self) -> Alive:
         """The tree of what is alive."""
-        origin = watching.origin if (watching := tracer.get()) else lambda thing: None
+        origin = watching.origin if (watching := get_tracer()) else lambda thing: None
         held = [
             each.snapshot() if isinstance(each, Scope) else Alive("finalizer", name_of(each), (), origin(each))
             for each in self._held()
@@ -159,7 +159,7 @@ class Scope(Cleanup):
         if self.closed or self._block is not None:
             self._require_open()
             raise RuntimeError(f"{self.name} is in an `async with` block already. Use `{self.name}.child()`.")
-        if (caller := inside.get()) is not None:
+        if (caller := get_inside()) is not None:
             self._waiters += (caller,)
         self._block = cancel_scope().__enter__()
         if self._errors:  # a task crashed before the block began
@@ -192,7 +192,7 @@ class Scope(Cleanup):
 
     def _close(self, exit: Exit[Any, Any]) -> bool:
         """Begin closing, and say whether the caller can wait for the end without waiting for itself."""
-        caller = inside.get()
+        caller = get_inside()
         can_wait = caller is None or not self._waits_for(caller)
         if can_wait and caller is not None and (self._unwinding or not self.closed):
             self._waiters += (caller,)
@@ -209,7 +209,7 @@ class Scope(Cleanup):
         """Something was acquired after closing began. Only the scope's own code can use it before it is released."""
         if self.closed:
             await self.close()
-        elif (caller := inside.get()) is not None and self._waits_for(caller):
+        elif (caller := get_inside()) is not None and self._waits_for(caller):
             return
         raise ScopeClosed(f"{self.name} has begun to close, so it releases whatever is acquired in it")
 

@@ -66,6 +66,8 @@ class Environment:
 
 NO_SERVICES = Environment()
 ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=NO_SERVICES)
+# Python binds an imported object's method anew at each call, which doubles the cost of these.
+get_ambient, set_ambient = ambient.get, ambient.set
 
 
 def need(key: type[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 import anyio
 
 _Main = Callable[..., Coroutine[Any, Any, None]]
+# 3.12 has them too, but cannot take back a cancellation that one of them sends to its starter.
+_EAGER_TASKS = sys.version_info >= (3, 13)
 
 
 def running_trio() -> Any:
@@ -42,9 +44,8 @@ def start_task(fn: _Main, *args: Any, eager: bool = False) -> object:
     if trio := running_trio():
         return trio.lowlevel.spawn_system_task(fn, *args, context=copy_context())
     loop = asyncio.get_running_loop()
-    # 3.12 has eager tasks too, but cannot take back a cancellation that one of them sends to its starter.
-    if sys.version_info >= (3, 13) and eager and loop.get_task_factory() is None:
-        return asyncio.Task(fn(*args), loop=loop, eager_start=True)
+    if _EAGER_TASKS and eager and loop.get_task_factory() is None:
+        return asyncio.Task(fn(*args), loop=loop, eager_start=True)  # type: ignore[call-arg, unused-ignore]
     return _SureStart(fn, args)
 
 

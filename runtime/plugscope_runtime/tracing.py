@@ -17,3 +17,4 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("plugscope.tracer", default=None)
+get_tracer = tracer.get

@@ -208,3 +208,5 @@ async def test_long_chains_and_dense_diamonds_need_neither_deep_recursion_nor_ex
         a, b = b, (b | a).then(layer(n).build(need(n - 2)))
     assert await b.fresh().provide(need(99)) == 1
     assert len(str(b).splitlines()) < 300
+    doubled = reduce(lambda below, n: below.then(below.into(layer(n).value(n))), range(1, 1500), layer(0).value(0))
+    assert await doubled.provide(need(1499)) == 1499
