@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 
 import pluggy
 from attrs import define
@@ -18,6 +19,7 @@ class Tally:
     count: int = 0
 
 
+SERVICES = ContextVar("services")
 POINTS = [HookPoint(name, Tally) for name in ("first", "second", "third")]
 
 
@@ -77,6 +79,7 @@ def dispatch(here, kind, handlers):
     for _ in range(handlers):
         theirs.register(kind())
     point, call = POINTS[0], theirs.hook.first
+    hooks = [kind().first for _ in range(handlers)]
 
     async def fire(times):
         event = Tally()
@@ -97,8 +100,27 @@ def dispatch(here, kind, handlers):
                 await coroutine
         assert event.count == times * handlers
 
-    style, peer = ("plain", plain) if kind is PlainHooks else ("async", awaited)
-    return Row(f"hook dispatch, {handlers} {style} handlers", fire, {"pluggy": peer}, 2 if handlers == 10 else 3)
+    async def bare(times):
+        event = Tally()
+        for _ in range(times):
+            for hook in hooks:
+                await hook(event)
+        assert event.count == times * handlers
+
+    async def switching(times):
+        event, switch, token = Tally(), SERVICES.set, SERVICES.set(None)
+        for _ in range(times):
+            for hook in hooks:
+                switch(hook)
+                await hook(event)
+        SERVICES.reset(token)
+        assert event.count == times * handlers
+
+    target = 2 if handlers == 10 else 3
+    if kind is PlainHooks:
+        return Row(f"hook dispatch, {handlers} plain handlers", fire, {"pluggy": plain}, target)
+    floors = {"a bare loop": bare, "a bare loop that sets a ContextVar": switching}
+    return Row(f"hook dispatch, {handlers} async handlers", fire, {"pluggy": awaited}, target, shown=floors)
 
 
 async def rows() -> AsyncIterator[Row]:

@@ -21,7 +21,8 @@ class Plan(dict[Node, list[Step]]):
 
     def __init__(self, root: Node) -> None:
         self._shared: set[Node] = set()  # those that can be reached in more than one way
-        seen, queue = set(), [root]
+        seen: set[Node] = set()
+        queue = [root]
         for node in queue:
             if node not in self._shared:
                 (self._shared if node in seen else seen).add(node)

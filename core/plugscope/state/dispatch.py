@@ -1,14 +1,14 @@
 """Runs the hooks of one point. Every hook in the host is called from here."""
 
-from collections.abc import Iterator
-from types import CoroutineType
+from collections.abc import Generator, Iterator
+from types import CoroutineType, coroutine
 from typing import Any
 
 import anyio
 
 from plugscope_api import HookPoint, PluginDefect, ToolError
-from plugscope_runtime.effects import awaitable, is_pending
-from plugscope_runtime.services import NO_SERVICES, ambient
+from plugscope_runtime.effects import is_pending, steps
+from plugscope_runtime.services import NO_SERVICES, ambient, get_ambient, set_ambient
 from plugscope_runtime.tasks import is_interruption
 
 from ..log import trace
@@ -22,12 +22,12 @@ def run_plain(point: HookPoint[Any], handlers: Iterator[Handler], event: object)
 
     Plain code can run no effect, so one empty environment serves them all, and saves a switch for each plugin.
     """
-    token = None if ambient.get() is NO_SERVICES else ambient.set(NO_SERVICES)
+    token = None if get_ambient() is NO_SERVICES else set_ambient(NO_SERVICES)
     try:
         for handler in handlers:
             try:
                 if (result := handler.fn(event)) is not None:
-                    if is_pending(result):
+                    if type(result) is CoroutineType or is_pending(result):
                         return handler, result
                     _refuse_error(result)
             except BaseException as error:
@@ -38,24 +38,26 @@ def run_plain(point: HookPoint[Any], handlers: Iterator[Handler], event: object)
             ambient.reset(token)
 
 
-async def run_rest(point: HookPoint[Any], handlers: Iterator[Handler], event: object, suspended: Suspended) -> None:
+@coroutine
+def run_rest(
+    point: HookPoint[Any], handlers: Iterator[Handler], event: object, suspended: Suspended
+) -> Generator[Any, Any, None]:
     """Finish the hook that `run_plain` stopped at, and run those after it."""
     handler, result = suspended
-    token = ambient.set(environment := handler.member.environment)
+    token = set_ambient(handler.member.environment)
     try:
         try:
-            _refuse_error(await awaitable(result))
+            if (result := (yield from result if type(result) is CoroutineType else steps(result))) is not None:
+                _refuse_error(result)
         except BaseException as error:
             _judge(point, handler, error)
         for handler in handlers:
-            if handler.member.environment is not environment:
-                ambient.set(environment := handler.member.environment)
+            set_ambient(handler.member.environment)
             try:
-                result = handler.fn(event)
-                if type(result) is CoroutineType:
-                    result = await result
+                if type(result := handler.fn(event)) is CoroutineType:
+                    result = yield from result
                 elif result is not None and is_pending(result):
-                    result = await awaitable(result)
+                    result = yield from steps(result)
                 if result is not None:
                     _refuse_error(result)
             except BaseException as error:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define
@@ -11,7 +12,7 @@ from plugscope_api import Domain, HookPoint, LocationRef, PluginDefect
 from plugscope_api.domain import Edit
 from plugscope_runtime import Environment, Scope
 from plugscope_runtime.effects import awaitable, is_pending
-from plugscope_runtime.services import ambient
+from plugscope_runtime.services import ambient, set_ambient
 from plugscope_runtime.tasks import is_being_cancelled, is_interruption
 
 from ..log import logger
@@ -55,9 +56,11 @@ class Member:
 
     async def invoke(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Any:
         """Call back into the plugin, with its services and Scope in place of the caller's."""
-        token = ambient.set(self.environment if scope is None else Environment(self.environment.services, scope))
+        token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
         try:
             result = fn(*args)
+            if type(result) is CoroutineType:
+                return await result
             return await awaitable(result) if is_pending(result) else result
         except (SystemExit, asyncio.CancelledError) as error:
             self.refuse_stray(error)

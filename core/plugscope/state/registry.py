@@ -102,11 +102,12 @@ class Registry:
         handlers = iter(generation.hooks.get(point, ()))
         if suspended := run_plain(point, handlers, event):
             lease = Lease(self, generation)
-            token = current_lease.set(self.parent() or lease)
+            token = None if self.parent() else current_lease.set(lease)
             try:
-                yield from run_rest(point, handlers, event, suspended).__await__()
+                yield from run_rest(point, handlers, event, suspended)
             finally:
-                current_lease.reset(token)
+                if token is not None:
+                    current_lease.reset(token)
                 lease.release()
         return event
 
