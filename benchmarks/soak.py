@@ -217,7 +217,9 @@ async def _audit(folder: Path, acknowledged: list[list[str]]) -> Counter[str]:
                 assert calls == results
                 for turn in await here.session.turns(id):
                     assert turn.status not in ("queued", "running")
-                    assert await ctx.storage.get(f"ran {turn.text}", 0) in ((1,) if turn.reply else (0, 1))
+                    # A turn also ends well if only the tool's own write met the full disk.
+                    ran = turn.reply is not None and turn.reply.text.startswith("completed")
+                    assert await ctx.storage.get(f"ran {turn.text}", 0) in ((1,) if ran else (0, 1))
                     totals[f"turns {turn.status}"] += 1
             else:
                 [turn] = [turn for turn in await here.session.turns(id) if turn.id == rest[0]]
