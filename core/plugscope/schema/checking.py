@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 32 * 1024 * 1024
 _FAULTS_SHOWN = 5
+_encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
 class Mismatch(ValueError):
@@ -34,7 +35,7 @@ def decode(text: str | bytes) -> Any:
 
 def encode(value: object) -> bytes:
     try:
-        return msgspec.json.encode(value, enc_hook=plain)
+        return _encode(value)
     except RecursionError:
         raise Mismatch("it is nested too deeply") from None
     except (TypeError, UnicodeError) as error:
@@ -65,13 +66,13 @@ class Schema:
         if not self._valid(data):
             raise Mismatch(self._explain(data))
 
-    def load(self, data: Any) -> Any:
-        """Check JSON data, and build the class from it if there is one."""
+    def load(self, data: Any, text: str | None = None) -> Any:
+        """Check JSON data, and build the class from it if there is one. `text` is what it was decoded from."""
         self.check(data)
         if self._build is None:
             return data
         try:
-            return self._build(data)
+            return self._build(text or encode(data))
         except (ValueError, TypeError) as error:  # the class's own validators
             if hasattr(error, "errors"):  # pydantic's text would quote the input
                 raise Mismatch("; ".join(f"{_path(e['loc'])}: {e['msg']}" for e in error.errors())) from None

@@ -1,4 +1,4 @@
-"""From a Python type to its JSON Schema, and to a function that builds it from checked data."""
+"""From a Python type to its JSON Schema, and to a function that builds it from checked JSON text."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +16,7 @@ def describe(kind: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
         schema = kind.model_json_schema()
         if kind.model_config.get("extra") is None:
             _close(schema)
-        # Through JSON, where a strict model still takes a string for a date.
-        return _inline_root(schema), lambda data: kind.model_validate_json(msgspec.json.encode(data))
+        return _inline_root(schema), kind.model_validate_json
     try:
         schema = msgspec.json.schema(kind, schema_hook=_path_schema)
     except TypeError as error:
@@ -26,10 +25,10 @@ def describe(kind: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
     if any(_needs_init(cls) for cls in _classes(kind, set())):
         from cattrs.preconf.msgspec import make_converter
 
-        return _inline_root(schema), partial(make_converter(detailed_validation=False).structure, cl=kind)
+        return _inline_root(schema), partial(make_converter(detailed_validation=False).loads, cl=kind)
     # Several times faster than cattrs, but it fills fields without calling __init__. Lax, since JSON Schema counts 1.0
     # as an integer; the schema has already ruled out every other coercion.
-    return _inline_root(schema), partial(msgspec.convert, type=kind, strict=False, dec_hook=_path_from)
+    return _inline_root(schema), msgspec.json.Decoder(kind, strict=False, dec_hook=_path_from).decode
 
 
 def plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The stored format: JSON, by field name. The store's version covers it, so a change here needs a migration."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from os import urandom
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ _PARTS: dict[str, type[Part]] = {
     "use": ToolUse,
     "reply": ToolReply,
 }
+_decoder: Callable[[type], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
 
 
@@ -74,7 +76,8 @@ def dump(record: object) -> str:
 
 
 def load(text: str, kind: type[A]) -> A:
-    return msgspec.json.decode(text, type=kind)
+    record: A = _decoder(kind).decode(text)
+    return record
 
 
 def dump_message(message: Message) -> str:

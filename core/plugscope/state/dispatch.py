@@ -47,7 +47,7 @@ def run_rest(
     token = set_ambient(handler.member.environment)
     try:
         try:
-            if (result := (yield from result if type(result) is CoroutineType else steps(result))) is not None:
+            if (result := (yield from steps(result))) is not None:
                 _refuse_error(result)
         except BaseException as error:
             _judge(point, handler, error)
@@ -55,7 +55,7 @@ def run_rest(
             set_ambient(handler.member.environment)
             try:
                 if type(result := handler.fn(event)) is CoroutineType:
-                    result = yield from result
+                    result = yield from result  # type: ignore[misc]
                 elif result is not None and is_pending(result):
                     result = yield from steps(result)
                 if result is not None:
