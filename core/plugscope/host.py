@@ -37,6 +37,7 @@ from .paths import is_working_copy
 from .plugins import Importer, SdkPlugins, Watcher
 from .plugins.instance import require_layer
 from .schema import Schemas
+from .sessions import keeper
 from .settings import Settings, Timeouts
 from .state import EventBus
 from .store import Database, Journal, open_store
@@ -81,8 +82,9 @@ def _importer() -> Gen[Importer, Never, Scope]:
 
 
 def _services(settings: Settings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
+    store = layer(Database).build(open_store()).then(keeper)
     return (
-        layer(Settings).value(settings).then(layer(Database).build(open_store()) | layer(Watcher).build(_watcher()))
+        layer(Settings).value(settings).then(store | layer(Watcher).build(_watcher()))
         | layer(Importer).build(_importer())
         | layer(SdkPlugins).value(sdk)
         | layer(Schemas).value(Schemas())

@@ -7,11 +7,13 @@ asides      the requests that are no step: generate, title, summary
 steering    prompts that join the running turn
 history     a session's messages and notes
 claims      the fenced lease by which one worker runs a turn
+keeper      renews the claims, and hears of interrupts
 catalog     the sessions of one Location
 records     the stored format
 """
 
 from .catalog import origin_in
+from .keeper import keeper
 from .service import Sessions, live
 
-__all__ = ["Sessions", "live", "origin_in"]
+__all__ = ["Sessions", "keeper", "live", "origin_in"]

@@ -7,15 +7,13 @@ nothing that the old holder writes has any effect.
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import anyio
 
-from plugscope_api import Interrupted, SessionError, StoreError, Turn
+from plugscope_api import Interrupted, SessionError, Turn
 
 from ..store import Database, Rows, Statement
-from ..store.bell import Listener
 from ..store.holders import is_dead, new_holder
 from .records import Request, dump, dump_request, load, load_request
 
@@ -26,7 +24,7 @@ HELD = "EXISTS (SELECT 1 FROM plugscope_claims WHERE turn_id = ? AND holder = ?)
 
 _REVISION = "(SELECT revision FROM plugscope_sessions WHERE id = session_id)"
 _RENEW = f"UPDATE plugscope_claims SET expires = ? WHERE turn_id = ? AND holder = ? RETURNING interrupted, {_REVISION}"
-_RENEW_AT = LEASE_SECONDS * 2 / 3
+RENEW_AT = LEASE_SECONDS * 2 / 3
 _INSERT = "INSERT INTO plugscope_messages (session_id, number, role, record) SELECT ?, ?, ?, ?"
 INSERT_MESSAGE = f"{_INSERT} WHERE {HELD} ON CONFLICT (session_id, number) DO NOTHING"
 _INSERT_IF_QUIET = (
@@ -47,7 +45,7 @@ class Claim:
         """The session's as of the last write. Whatever a running turn should hear of moves it, so none has to poll."""
         self.first = False
         """Whether it is known that no turn is ahead of it."""
-        self._holder = new_holder()
+        self.holder = new_holder()
         self._insert_if_quiet = _INSERT_IF_QUIET.format(database.row_lock)
 
     async def enqueue(self, digest: str, *, steer: bool) -> bool:
@@ -70,7 +68,7 @@ class Claim:
                 "INSERT INTO plugscope_claims (turn_id, session_id, number, holder, expires, steers) "
                 f"SELECT id, session_id, number, ?, ?, ? FROM plugscope_turns WHERE id = ? AND number = {_REVISION} "
                 "RETURNING number",
-                (self._holder, now + LEASE_SECONDS, int(steer), turn.id),
+                (self.holder, now + LEASE_SECONDS, int(steer), turn.id),
             ),
         )
         if claimed:
@@ -96,7 +94,7 @@ class Claim:
             "UPDATE plugscope_claims SET holder = ?, expires = ? WHERE turn_id = ? AND holder = ? AND expires = ? "
             "RETURNING number, interrupted"
         )
-        [taken] = await database.write((swap, (claim._holder, time.time() + LEASE_SECONDS, turn_id, holder, expires)))
+        [taken] = await database.write((swap, (claim.holder, time.time() + LEASE_SECONDS, turn_id, holder, expires)))
         if not taken:
             return None
         claim.number, interrupted = taken[0]
@@ -106,7 +104,7 @@ class Claim:
 
     async def write(self, *statements: Statement) -> Sequence[Rows]:
         """Renew the claim and run the statements, in one transaction. Raises Interrupted if it is no longer ours."""
-        fence = (self.turn.id, self._holder)
+        fence = (self.turn.id, self.holder)
         renewed, *results = await self.database.write(
             (_RENEW, (time.time() + LEASE_SECONDS, *fence)), *[(sql, (*values, *fence)) for sql, values in statements]
         )
@@ -121,17 +119,17 @@ class Claim:
 
     async def append(self, row: Sequence[Any]) -> None:
         """Store a message: by one fenced statement, unless the claim is due for renewal or there is news to hear."""
-        quiet = (self.turn.id, self._holder, time.time() + _RENEW_AT, self.revision)
+        quiet = (self.turn.id, self.holder, time.time() + RENEW_AT, self.revision)
         if not (await self.database.write((self._insert_if_quiet, (*row, *quiet))))[0]:
             await self.write((INSERT_MESSAGE, row))
 
     async def absorb(self, joined: Turn, row: Sequence[Any]) -> bool:
         """End a queued turn and store its prompt as part of this one, unless it has ended or been interrupted."""
-        ours = (joined.id, self._holder)
+        ours = (joined.id, self.holder)
         taken, *_ = await self.write(
             (
                 f"UPDATE plugscope_claims SET holder = ? WHERE turn_id = ? AND interrupted = 0 AND {HELD}",
-                (self._holder, joined.id),
+                (self.holder, joined.id),
             ),
             (f"{_INSERT} WHERE {HELD} AND {HELD}", (*row, *ours)),
             (
@@ -161,15 +159,3 @@ class Claim:
         )
         self.database.bell.ring(turn.id)
         return results, not behind
-
-    async def keep(self, listener: Listener) -> None:
-        """Renew the claim through long calls and requests, and watch for an interrupt."""
-        select = "SELECT interrupted, expires FROM plugscope_claims WHERE turn_id = ? AND holder = ?"
-        while True:
-            await listener.wait()
-            with suppress(StoreError, Interrupted):  # the turn's own next write reports these
-                rows: list[Any] = await self.database.read(select, self.turn.id, self._holder)
-                if not rows or rows[0][0]:
-                    self.stop.cancel()
-                if rows and rows[0][1] - time.time() < _RENEW_AT:
-                    await self.write()

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Never
 
+import anyio.lowlevel
 from attrs import evolve
 
 from plugscope_api import (
@@ -33,6 +34,7 @@ from .asides import Asides
 from .catalog import Catalog, origin_in
 from .claims import Claim
 from .history import History, read_messages, store_note
+from .keeper import Keeper
 from .loop import Services, find_agent
 from .records import Lineage, Request, new_id
 from .turns import Turns, loop_around
@@ -43,12 +45,12 @@ Metadata = Mapping[str, Any] | None
 
 
 class Sessions:
-    def __init__(self, database: Database, work: Work, services: Services) -> None:
+    def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
         self._database = database
         self._services = services
         self._registry = services.registry
         self._catalog = services.catalog
-        self._turns = Turns(database, work, services)
+        self._turns = Turns(database, keeper, work, services)
 
     async def create(
         self, agent: str | None, model: str | None, title: str | None, rules: tuple[Rule, ...], parent_id: str | None
@@ -101,6 +103,7 @@ class Sessions:
     @acts
     async def prompt(self, id: str, *prompt: Any) -> Reply:
         _refuse_own(id)
+        await anyio.lowlevel.checkpoint()  # with an instant model and a store in memory, nothing else need wait
         taken = await self._take(id, *prompt, detached=False)
         if not isinstance(taken, Claim):
             return await self._turns.reply(id, taken.id)
@@ -252,7 +255,7 @@ def _refuse_own(id: str) -> None:
         raise SessionError("A turn cannot wait for its own session, which is waiting for it. Use `send` to queue more.")
 
 
-_Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[Database] | Need[Work]
+_Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[Database] | Need[Keeper] | Need[Work]
 
 
 @effect
@@ -261,7 +264,7 @@ def _build() -> Gen[Sessions, Never, _Needs]:
     models, database = (yield from need(Models)), (yield from need(Database))
     tools = yield from need(ToolPath)
     services = Services(registry, events, tools, models, Catalog(database, events), Asides(registry, models))
-    return Sessions(database, (yield from need(Work)), services)
+    return Sessions(database, (yield from need(Keeper)), (yield from need(Work)), services)
 
 
 live = layer(Sessions).build(_build())

@@ -26,6 +26,7 @@ from ..state import Work
 from ..store import Database
 from .claims import Claim
 from .history import History, repairs
+from .keeper import Keeper
 from .loop import Loop, Services, name_defect
 from .records import load
 
@@ -49,8 +50,9 @@ def loop_around(session_id: str) -> Loop | None:
 
 
 class Turns:
-    def __init__(self, database: Database, work: Work, services: Services) -> None:
+    def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
         self._database = database
+        self._keeper = keeper
         self._work = work
         self._services = services
         self._ours: set[str] = set()
@@ -86,12 +88,10 @@ class Turns:
         token = _within.set((*_within.get(), running))
         self._ours.add(claim.turn.id)
         try:
-            with self._database.bell.listening(claim.turn.id) as listener:
-                async with Scope(claim.turn.id) as scope:
-                    scope.defer(self._end, running)
-                    scope.spawn(claim.keep, listener)
-                    with claim.stop:
-                        return await self._attempt(running)
+            async with Scope(claim.turn.id) as scope:
+                scope.defer(self._end, running)
+                with self._keeper.keeping(claim), claim.stop:
+                    return await self._attempt(running)
         finally:
             self._ours.discard(claim.turn.id)
             _within.reset(token)
