@@ -1,5 +1,7 @@
 """Optional libraries."""
 
+from __future__ import annotations
+
 from importlib.util import find_spec
 
 

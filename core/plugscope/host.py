@@ -1,5 +1,7 @@
 """Host: the embedder's way in."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -56,7 +58,7 @@ Outcomes = dict[
 
 
 class HostOptions(TypedDict, total=False):
-    store: "str | os.PathLike[str] | AsyncConnectionPool[Any] | None"
+    store: str | os.PathLike[str] | AsyncConnectionPool[Any] | None
     """A SQLite file, ":memory:", a postgresql:// URL or an open pool. By default, a file in the user's data folder."""
     trust: bool | None
     """Whether Locations' own files may run code. By default, only where `plugscope trust` has said so."""
@@ -115,7 +117,7 @@ class Host(Generic[Out]):
     @staticmethod
     def open(
         *, plugins: Iterable[Plugin[Never]] = (), **options: Unpack[HostOptions]
-    ) -> AbstractAsyncContextManager["Host[Never]"]:
+    ) -> AbstractAsyncContextManager[Host[Never]]:
         """Open a Host for an `async with` block.
 
         Leaving it refuses new work, gives running work a grace period, cancels the rest, and closes the plugins in
@@ -124,7 +126,7 @@ class Host(Generic[Out]):
         return _open(None, plugins, options)
 
     @staticmethod
-    def using(services: Layer[Given, Any, Never]) -> "Using[Given]":
+    def using(services: Layer[Given, Any, Never]) -> Using[Given]:
         """Follow with `.open(...)`. The layer is built once, and its services are injected into the SDK plugins."""
         return Using(require_layer(services))
 

@@ -1,5 +1,7 @@
 """Assembles a Location: a Layer of services in a child Scope of its Host's, started on use and evicted when idle."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Mapping
 from functools import partial
 from typing import Any, Never

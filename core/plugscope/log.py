@@ -1,5 +1,7 @@
 """Logging. A library configures nothing global, and writes nothing to its application's stdout."""
 
+from __future__ import annotations
+
 import logging
 import traceback
 from typing import TYPE_CHECKING, Any, cast
@@ -8,7 +10,7 @@ if TYPE_CHECKING:
     from structlog.typing import EventDict, FilteringBoundLogger
 
 
-def logger(**fields: object) -> "FilteringBoundLogger":
+def logger(**fields: object) -> FilteringBoundLogger:
     """A bound logger: through the application's structlog set-up if it has one, else to `logging`'s "plugscope"."""
     import structlog
 
@@ -26,7 +28,7 @@ def logger(**fields: object) -> "FilteringBoundLogger":
     return cast("FilteringBoundLogger", log.bind(**fields))
 
 
-def _render(logger: object, level: str, entry: "EventDict") -> tuple[tuple[str], dict[str, Any]]:
+def _render(logger: object, level: str, entry: EventDict) -> tuple[tuple[str], dict[str, Any]]:
     """One line, and under it any traceback. A handler finds the parts in the record's `fields`."""
     line = " ".join(f"{name}={entry[name]!r}" for name in {"event": None, **entry} if name != "exception")
     return (f"{line}\n{entry.get('exception', '')}".rstrip(),), {"extra": {"fields": entry}}

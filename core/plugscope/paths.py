@@ -1,5 +1,7 @@
 """Paths: as they are written, where they lead, and folders named after a key."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from pathlib import Path

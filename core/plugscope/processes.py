@@ -1,5 +1,7 @@
 """Child processes that cannot outlive their Scope. Each leads a process group, so what it starts ends with it."""
 
+from __future__ import annotations
+
 import os
 import signal
 import sys
@@ -7,10 +9,10 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
-from attrs import frozen
 
 from plugscope_runtime import Scope
 
@@ -21,8 +23,7 @@ _LINGER = 0.25  # for output that is still on its way, as through `> >(tee log)`
 _POLL = 0.005
 
 
-@frozen
-class Finished:
+class Finished(NamedTuple):
     """`code` is None after a timeout, and negative after a signal. `cut` says that output lost its middle."""
 
     code: int | None

@@ -1,5 +1,7 @@
 """What an embedder chose when it opened a Host."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal

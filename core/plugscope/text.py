@@ -1,7 +1,12 @@
 """Text from outside, made fit to show or to name something by."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
+
+MASK = "***"
+"""Stands for a secret."""
 
 
 def one_line(text: str) -> str:

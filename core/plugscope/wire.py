@@ -1,5 +1,7 @@
 """Records as JSON, for the front ends: writing them, reading them, and the JSON Schema of both."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import math

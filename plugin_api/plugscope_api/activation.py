@@ -1,5 +1,7 @@
 """What became of each plugin: a round's outcomes, status, and events."""
 
+from __future__ import annotations
+
 import builtins
 import traceback
 from collections.abc import Mapping

@@ -1,5 +1,7 @@
 """Agents: a system prompt, a model and the rules that it works under."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 

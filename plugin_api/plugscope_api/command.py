@@ -1,5 +1,7 @@
 """Commands: named prompts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, Never, TypedDict, Unpack
 

@@ -1,5 +1,7 @@
 """Context: all that a plugin can do. Handle: the half of it that reads and acts, which an embedder has too."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, overload
@@ -52,10 +54,10 @@ class Attached(Generic[Sf]):
         self.surface = surface
 
     @overload
-    def __get__(self, holder: None, kind: object) -> "Attached[Sf]": ...
+    def __get__(self, holder: None, kind: object) -> Attached[Sf]: ...
     @overload
-    def __get__(self, holder: "_OnPort", kind: object) -> Sf: ...
-    def __get__(self, holder: "_OnPort | None", kind: object) -> object:
+    def __get__(self, holder: _OnPort, kind: object) -> Sf: ...
+    def __get__(self, holder: _OnPort | None, kind: object) -> object:
         if holder is None:
             return self
         return holder.__dict__.setdefault(self.surface.name, self.surface(holder._port))
@@ -106,7 +108,7 @@ class Handle(_OnPort):
 
 class PluginPort(Port, Protocol):
     @property
-    def log(self) -> "FilteringBoundLogger": ...
+    def log(self) -> FilteringBoundLogger: ...
     def service(self, key: Any) -> Any: ...
     def background(self, fn: Callable[[], object]) -> Effect[Registration, Never, Never]: ...
     def keep_alive(self) -> AbstractContextManager[None]: ...
@@ -155,7 +157,7 @@ class Context(_OnPort, Generic[Options_co]):
         return self._options
 
     @property
-    def log(self) -> "FilteringBoundLogger":
+    def log(self) -> FilteringBoundLogger:
         """A structlog logger bound to this plugin and Location."""
         return self._port.log
 

@@ -1,5 +1,7 @@
 """Domains: sets of frozen records, rebuilt by replaying transforms over an empty base."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
@@ -35,10 +37,10 @@ class BaseEditor(Generic[Rec]):
 
     def __init__(
         self,
-        domain: "Domain[Rec, Any]",
+        domain: Domain[Rec, Any],
         records: dict[str, Rec],
         edits: builtins.list[Edit],
-        read: Callable[["Domain[Any, Any]"], Mapping[str, Any]],
+        read: Callable[[Domain[Any, Any]], Mapping[str, Any]],
         default: str | None,
     ) -> None:
         self._domain = domain
@@ -76,7 +78,7 @@ class BaseEditor(Generic[Rec]):
         self._live()
         return self._default
 
-    def read(self, domain: "Domain[Other, Any]", /) -> Mapping[str, Other]:
+    def read(self, domain: Domain[Other, Any], /) -> Mapping[str, Other]:
         """Another domain's finished records. This one is replayed whenever that one changes."""
         self._live()
         return self._read(domain)

@@ -1,5 +1,7 @@
 """Errors that belong to no one domain."""
 
+from __future__ import annotations
+
 from attrs import frozen
 
 __all__ = [

@@ -1,5 +1,7 @@
 """Events: typed records of what has happened. Subscribers observe, and can neither change nor delay it."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable
 from typing import ClassVar, Never, Protocol, Self, TypeVar, overload

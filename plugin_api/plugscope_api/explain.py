@@ -1,5 +1,7 @@
 """Why things are as they are: who set a record's fields, who runs a hook, and which rule decides."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Literal, Never
 

@@ -1,5 +1,7 @@
 """Hook points: places where plugins adjust one execution."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Generic, TypeAlias, TypeVar
 

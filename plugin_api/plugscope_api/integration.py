@@ -1,5 +1,7 @@
 """Integrations: how to get a credential for an outside service."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, Never, TypedDict, Unpack
 

@@ -1,5 +1,7 @@
 """Where plugins run."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 from attrs import field, frozen

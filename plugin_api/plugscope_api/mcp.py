@@ -1,5 +1,7 @@
 """MCP servers, whose tools and prompts join a Location's own."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Mapping, Sequence
 from pathlib import Path

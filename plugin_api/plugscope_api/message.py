@@ -1,5 +1,7 @@
 """What a conversation is made of."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -63,7 +65,7 @@ class Usage:
     cache_write: int = 0
     cost: float = 0.0
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.input + other.input,
             self.output + other.output,

@@ -1,5 +1,7 @@
 """Providers, their models, the protocols that speak to them, and the hooks around a request."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypedDict, Unpack
@@ -193,7 +195,7 @@ class ToolSpec:
 class Transport(Protocol):
     async def stream(
         self,
-        request: "ModelRequest",
+        request: ModelRequest,
         path: str,
         headers: Mapping[str, str],
         body: Mapping[str, Any],
@@ -271,15 +273,15 @@ class BeforeModel(AboutModel):
 class HttpRequest(AboutModel):
     """The request as it will be sent, with its key. A hook may edit its headers or URL, or replace it."""
 
-    request: "httpx2.Request" = field(repr=False)
+    request: httpx2.Request = field(repr=False)
 
 
 @define
 class HttpResponse(AboutModel):
     """The response, whatever its status, before its body is read. A hook may replace it."""
 
-    request: "httpx2.Request" = field(repr=False)
-    response: "httpx2.Response"
+    request: httpx2.Request = field(repr=False)
+    response: httpx2.Response
 
 
 @define

@@ -1,5 +1,7 @@
 """Permission rules, what a tool call asks for, and the questions that are put to a person."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Plugin: a definition that does nothing until a host evaluates it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, Generic, Never, overload
 
@@ -44,7 +46,7 @@ class Plugin(Generic[R_co]):
         required: bool = False,
         exclusive: bool = False,
         host: str | None = None,
-    ) -> "Definition[Options, Out, R]":
+    ) -> Definition[Options, Out, R]:
         """Decorate a setup function: a generator function, or an async one, which may return a cleanup.
 
         options:    a class that the plugin's options are checked against and built as, before setup.
@@ -62,18 +64,18 @@ class Plugin(Generic[R_co]):
         return Definition(lambda setup: Plugin(id, setup, options, None, layer, required, exclusive, host))
 
     @overload
-    def configure(self, *, options: object = None, required: bool | None = None) -> "Plugin[R_co]": ...
+    def configure(self, *, options: object = None, required: bool | None = None) -> Plugin[R_co]: ...
     @overload
     def configure(
-        self: "Plugin[Out]", *, layer: _OwnLayer[Out, R, Any], options: object = None, required: bool | None = None
-    ) -> "Plugin[R]": ...
+        self: Plugin[Out], *, layer: _OwnLayer[Out, R, Any], options: object = None, required: bool | None = None
+    ) -> Plugin[R]: ...
     @overload
     def configure(
         self, *, layer: _OwnLayer[Any, R, Any], options: object = None, required: bool | None = None
-    ) -> "Plugin[R_co | R]": ...
+    ) -> Plugin[R_co | R]: ...
     def configure(
         self, *, layer: _OwnLayer[Any, Any, Any] | None = None, options: object = None, required: bool | None = None
-    ) -> "Plugin[Any]":
+    ) -> Plugin[Any]:
         """A copy with other options (a mapping or an instance of their class), another layer, or `required` changed."""
         if isinstance(options, Mapping):
             options = dict(options)

@@ -1,5 +1,7 @@
 """The port through which a Context, or an embedder's Location handle, reaches the host; and what is built on it."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Any, ClassVar, Generic, Never, Protocol, TypeVar

@@ -1,5 +1,7 @@
 """References: named folders and git repositories that the agent is told of, and may read."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 from typing import Never, TypedDict, Unpack
@@ -23,7 +25,7 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?s)(?<=://).*@|^[^/]*:(?!//).*@", "", url).partition("?")[0]
 
 
-def _source(reference: "Reference") -> str:
+def _source(reference: Reference) -> str:
     return str(reference.path) if reference.repository is None else without_secrets(reference.repository)
 
 

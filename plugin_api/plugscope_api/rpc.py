@@ -4,6 +4,8 @@ Values cross as JSON and are checked on the way, so each side builds its own cla
 module alive.
 """
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from time import monotonic_ns
@@ -71,7 +73,7 @@ class Rpc:
     def __init_subclass__(cls, *, id: str) -> None:
         cls.id = id
 
-    def __init__(self, rpcs: "Rpcs", caller: Any) -> None:
+    def __init__(self, rpcs: Rpcs, caller: Any) -> None:
         self._rpcs = rpcs
         self._caller = caller
 
@@ -87,7 +89,7 @@ _Handler = Callable[[In, RpcCall], Out | Coroutine[Any, Any, Out] | Generator[Op
 
 
 class Handled:
-    def __init__(self, method: "Method[Any, Any]", handler: _Handler[Any, Any]) -> None:
+    def __init__(self, method: Method[Any, Any], handler: _Handler[Any, Any]) -> None:
         self.method = method
         self.handler = handler
 
@@ -131,7 +133,7 @@ class Signal(_Member, Generic[Data]):
             return self
         return lambda: lazy(self._subscribe, client)
 
-    def _subscribe(self, client: Rpc) -> Generator[Any, Any, "_Signals[Data]"]:
+    def _subscribe(self, client: Rpc) -> Generator[Any, Any, _Signals[Data]]:
         return _Signals(client, self, (yield from client._rpcs._port.subscribe(RpcEvent, None, None)))
 
 
@@ -187,7 +189,7 @@ class RpcDescription:
 class RpcServer:
     """A registered definition."""
 
-    _rpcs: "Rpcs"
+    _rpcs: Rpcs
     _served: Served
     _registration: Registration
 

@@ -1,5 +1,7 @@
 """Sessions: conversations between a caller and an agent. Each prompt begins a turn, which is made of model steps."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Mapping, Sequence
 from datetime import datetime

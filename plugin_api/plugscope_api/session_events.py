@@ -1,5 +1,7 @@
 """What subscribers are told of sessions, their turns, steps and calls."""
 
+from __future__ import annotations
+
 from attrs import frozen
 
 from .event import Event

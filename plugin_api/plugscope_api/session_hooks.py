@@ -1,5 +1,7 @@
 """What the hooks of a session are given. Those around a model request are in `model`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The hook before a shell process starts."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, Never

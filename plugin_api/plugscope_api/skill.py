@@ -1,5 +1,7 @@
 """Skills: instructions that a model loads when it needs them."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TypedDict, Unpack
 

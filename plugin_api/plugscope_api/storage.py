@@ -1,5 +1,7 @@
 """A plugin's own durable JSON values."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable
 from typing import Any, Literal, Never
@@ -30,12 +32,12 @@ class Storage(Surface):
         self._view = view
 
     @property
-    def project(self) -> "Storage":
+    def project(self) -> Storage:
         """Separate values, for this project and workspace alone."""
         return Storage(self._port, "project")
 
     @property
-    def location(self) -> "Storage":
+    def location(self) -> Storage:
         """Separate values, for this Location alone."""
         return Storage(self._port, "location")
 

@@ -1,5 +1,7 @@
 """Tools, their calls and results, and the hooks around a call."""
 
+from __future__ import annotations
+
 import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping

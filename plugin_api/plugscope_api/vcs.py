@@ -1,5 +1,7 @@
 """Version control: what a Location's working copy is on, and what has changed in it."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Sequence
 from pathlib import Path

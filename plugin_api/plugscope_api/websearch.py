@@ -1,5 +1,7 @@
 """Web search: backends that plugins add, behind one operation and one tool."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Sequence
 from typing import Never, TypedDict, Unpack

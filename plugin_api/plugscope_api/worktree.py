@@ -1,5 +1,7 @@
 """Worktrees: further working copies of a project, each of which opens as a Location."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Sequence
 from pathlib import Path

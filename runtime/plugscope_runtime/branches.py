@@ -1,5 +1,7 @@
 """A part of the current Scope that can be given up alone: a service, an attempt, one side of a race."""
 
+from __future__ import annotations
+
 from collections.abc import Generator
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Builds the services of a Layer's graph, by a plan that is made once."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Mapping
 from typing import Any
 

@@ -1,5 +1,7 @@
 """How a Scope closes: its tasks end, its finalizers run, and their errors are reported."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
 from operator import itemgetter
@@ -21,7 +23,7 @@ Args = TypeVarTuple("Args")
 _Finalizer = tuple[Callable[..., Any], tuple[Any, ...], Environment]
 _THE_EXIT: Any = object()  # as a finalizer's argument: how the scope ended
 
-inside: ContextVar["Cleanup | None"] = ContextVar("plugscope.inside", default=None)
+inside: ContextVar[Cleanup | None] = ContextVar("plugscope.inside", default=None)
 """The scope whose task, finalizer or context manager the running code is."""
 get_inside = inside.get
 
@@ -48,11 +50,11 @@ class Cleanup:
     _unwinding: bool
     _task: object
     _unwound: Latch | None  # made by the first who has to wait for that to end
-    _parent: "Cleanup | None"
-    _waiters: tuple["Cleanup", ...]  # scopes whose own code is waiting for this one to close
+    _parent: Cleanup | None
+    _waiters: tuple[Cleanup, ...]  # scopes whose own code is waiting for this one to close
     _stack: list[_Finalizer]  # oldest first
-    _children: dict["Cleanup", int]  # oldest first, each with the number of finalizers that are older than it
-    _running: "_Finalizer | Cleanup | None"  # its turn has come, and it is not yet at its end
+    _children: dict[Cleanup, int]  # oldest first, each with the number of finalizers that are older than it
+    _running: _Finalizer | Cleanup | None  # its turn has come, and it is not yet at its end
     _fibers: dict[Fiber[Any, Any], None]
     _abandoned: tuple[Fiber[Any, Any], ...]  # still running after the deadline
     _errors: list[BaseException]  # not reported yet
@@ -90,7 +92,7 @@ class Cleanup:
         if self._parent is not None and not self._errors:
             self._parent._children.pop(self, None)
 
-    def _waits_for(self, other: "Cleanup") -> bool:
+    def _waits_for(self, other: Cleanup) -> bool:
         """Whether closing this scope waits for the code of `other`, which therefore must not wait for it."""
         seen, queue = {other}, [other]
         for scope in queue:
@@ -149,7 +151,7 @@ class Cleanup:
         self._running = None
         self._end()
 
-    def _child_in_turn(self) -> "Cleanup | None":
+    def _child_in_turn(self) -> Cleanup | None:
         """Take the newest child, unless a finalizer is newer."""
         child, older = self._children.popitem()
         if older >= len(self._stack):
@@ -157,7 +159,7 @@ class Cleanup:
         self._children[child] = older
         return None
 
-    async def _close_in_turn(self, parent: "Cleanup") -> None:
+    async def _close_in_turn(self, parent: Cleanup) -> None:
         """Unwind in the parent's task, and add any errors to the parent's."""
         if self._exit is None:
             self._exit = parent._exit

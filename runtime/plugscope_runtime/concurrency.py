@@ -1,5 +1,7 @@
 """Running effects side by side, against the clock, or again. Every task started here has ended before the result."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from random import uniform

@@ -4,6 +4,8 @@ There is no interpreter. An effect is a generator that passes the event loop's o
 it "yields" exists only for the type checker.
 """
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Generator
 from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction
@@ -48,7 +50,7 @@ class Effect(Generic[A_co, E_co, R_co]):
 
     if TYPE_CHECKING:
 
-        def __await__(self: "Effect[A, object, Never]") -> Generator[Any, Any, A]: ...
+        def __await__(self: Effect[A, object, Never]) -> Generator[Any, Any, A]: ...
 
     else:
         __await__ = __iter__

@@ -1,5 +1,7 @@
 """The four ways in which work can end."""
 
+from __future__ import annotations
+
 from typing import Generic, TypeVar
 
 from attrs import frozen

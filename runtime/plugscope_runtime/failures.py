@@ -1,5 +1,7 @@
 """Typed failures. `fail` raises the error itself and notes that it was meant; every other exception is a defect."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
 from typing import Any, Generic, Never, TypeVar, overload
@@ -35,7 +37,7 @@ class Ledger:
 
     __slots__ = ("_notes", "_token")
 
-    def __enter__(self) -> "Ledger":
+    def __enter__(self) -> Ledger:
         self._notes: WeakValueDictionary[int, _Note] | None = None
         self._token = _ledger.set(self)
         return self

@@ -1,5 +1,7 @@
 """A task that a Scope owns."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator
 from typing import Any, Generic, Never, TypeVar
 
@@ -25,8 +27,8 @@ class Fiber(Generic[A_co, E_co]):
     def __init__(
         self,
         name: str,
-        on_end: Callable[["Fiber[Any, Any]", Exit[Any, Any]], None] | None = None,
-        on_join: Callable[["Fiber[Any, Any]"], None] | None = None,
+        on_end: Callable[[Fiber[Any, Any], Exit[Any, Any]], None] | None = None,
+        on_join: Callable[[Fiber[Any, Any]], None] | None = None,
     ) -> None:
         self.name = name
         self.exit: Exit[A_co, E_co] | None = None

@@ -4,6 +4,8 @@ A node's identity is what makes it shared. Operators nest to the left, so every 
 only to the right: a chain may be of any length.
 """
 
+from __future__ import annotations
+
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, Literal
 
@@ -20,9 +22,9 @@ class Service:
 
 @frozen(eq=False)
 class Join:
-    left: "Node"
+    left: Node
     how: Literal["|", "alongside", "then", "into"]
-    right: "Node"
+    right: Node
 
     @property
     def feeds(self) -> bool:

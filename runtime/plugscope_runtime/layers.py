@@ -1,5 +1,7 @@
 """Layers: recipes for services, composed into a graph."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
@@ -65,35 +67,35 @@ class Layer(Generic[Out, E_co, R_co]):
         self._node = node
         self._plan: Plan | None = None
 
-    def __or__(self, other: "Layer[Out2, E, R]", /) -> "Layer[Out | Out2, E_co | E, R_co | R]":
+    def __or__(self, other: Layer[Out2, E, R], /) -> Layer[Out | Out2, E_co | E, R_co | R]:
         """Both layers' services. Neither sees the other's."""
         return Layer(Join(self._node, "|", _node_of(other)))
 
-    def alongside(self, other: "Layer[Out2, E, R]", /) -> "Layer[Out | Out2, E_co | E, R_co | R]":
+    def alongside(self, other: Layer[Out2, E, R], /) -> Layer[Out | Out2, E_co | E, R_co | R]:
         """Like `|`, and the two are built concurrently. If one fails, the other is cancelled."""
         return Layer(Join(self._node, "alongside", _node_of(other)))
 
     @overload
-    def then(self, other: "Layer[Out2, E, Out]", /) -> "Layer[Out | Out2, E_co | E, R_co]": ...
+    def then(self, other: Layer[Out2, E, Out], /) -> Layer[Out | Out2, E_co | E, R_co]: ...
     @overload
-    def then(self, other: "Layer[Out2, E, Out | R]", /) -> "Layer[Out | Out2, E_co | E, R_co | R]": ...
-    def then(self, other: "Layer[Any, Any, Any]", /) -> "Layer[Any, Any, Any]":
+    def then(self, other: Layer[Out2, E, Out | R], /) -> Layer[Out | Out2, E_co | E, R_co | R]: ...
+    def then(self, other: Layer[Any, Any, Any], /) -> Layer[Any, Any, Any]:
         """Feed this layer's services to `other`, and keep both."""
         return Layer(Join(self._node, "then", _node_of(other)))
 
     @overload
-    def into(self, other: "Layer[Out2, E, Out]", /) -> "Layer[Out2, E_co | E, R_co]": ...
+    def into(self, other: Layer[Out2, E, Out], /) -> Layer[Out2, E_co | E, R_co]: ...
     @overload
-    def into(self, other: "Layer[Out2, E, Out | R]", /) -> "Layer[Out2, E_co | E, R_co | R]": ...
-    def into(self, other: "Layer[Any, Any, Any]", /) -> "Layer[Any, Any, Any]":
+    def into(self, other: Layer[Out2, E, Out | R], /) -> Layer[Out2, E_co | E, R_co | R]: ...
+    def into(self, other: Layer[Any, Any, Any], /) -> Layer[Any, Any, Any]:
         """Feed this layer's services to `other`, and hide them from everything else."""
         return Layer(Join(self._node, "into", _node_of(other)))
 
-    def fresh(self) -> "Layer[Out, E_co, R_co]":
+    def fresh(self) -> Layer[Out, E_co, R_co]:
         """A copy that shares no service with this layer, and so is built separately."""
         return Layer(Rewrite({}).of(self._node, afresh=True))
 
-    def override(self, other: "Layer[Out2, E, R]", /) -> "Layer[Out, E_co | E, R_co | R]":
+    def override(self, other: Layer[Out2, E, R], /) -> Layer[Out, E_co | E, R_co | R]:
         """A copy in which `other`'s services replace those with the same keys, however deep or hidden they are.
 
         The replaced services are not built. `other` is built in their place, and sees what they would have seen.
@@ -118,7 +120,7 @@ class Layer(Generic[Out, E_co, R_co]):
             self._plan = Plan(self._node)
         return Services((yield from Build(self._plan, scope).of(self._node, get_ambient().services)))
 
-    def open(self: "Layer[Out, Any, Never]") -> AbstractAsyncContextManager[Services[Out], None]:
+    def open(self: Layer[Out, Any, Never]) -> AbstractAsyncContextManager[Services[Out], None]:
         """Keep the services alive for an `async with` block. A failed build raises its error."""
         return _Opened(self)
 
@@ -164,7 +166,7 @@ class _Opened(AbstractAsyncContextManager[Services[Any], None]):
         await self._scope.__aexit__(kind, error, traceback)
 
 
-def _node_of(other: "Layer[Any, Any, Any]") -> Node:
+def _node_of(other: Layer[Any, Any, Any]) -> Node:
     if not isinstance(other, Layer):
         raise TypeError(
             f"expected a Layer, not a {type(other).__name__}: write `layer(Key).value(...)` or `.build(...)`"

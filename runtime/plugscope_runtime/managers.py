@@ -4,6 +4,8 @@ A manager may hold a cancel scope or a task group, which must be left by the tas
 One task for each manager is the least that lets any task close any scope at any time.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +22,7 @@ class ManagerExited(RuntimeError):
 class Owner:
     """The task that enters and leaves one manager. It is also the manager's finalizer: calling it leaves."""
 
-    def __init__(self, manager: Any, on_enter: Callable[["Owner"], None], on_crash: Callable[[BaseException], None]):
+    def __init__(self, manager: Any, on_enter: Callable[[Owner], None], on_crash: Callable[[BaseException], None]):
         if not _is_manager(manager) and callable(manager):
             manager = manager()
         self.__qualname__ = name_of(getattr(manager, "gen", manager))  # a @contextmanager goes by its function's name

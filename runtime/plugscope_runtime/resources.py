@@ -1,5 +1,7 @@
 """The effects that put things in the current Scope, and `scoped`, which supplies one."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Generator
 from types import CoroutineType, coroutine
 from typing import Any, Never, TypeVar, overload

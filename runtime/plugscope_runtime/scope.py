@@ -1,5 +1,7 @@
 """Scope: the owner of tasks and finalizers. docs/runtime/guarantees.md states what it promises."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from types import TracebackType
@@ -37,7 +39,7 @@ class Alive:
 
     kind: str
     name: str
-    children: tuple["Alive", ...] = ()
+    children: tuple[Alive, ...] = ()
     origin: str | None = None
 
     def __str__(self) -> str:
@@ -53,7 +55,7 @@ class Scope(Cleanup):
     """
 
     __slots__ = ("_block", "_depth", "_on_crash")
-    _parent: "Scope | None"
+    _parent: Scope | None
 
     def __init__(
         self,
@@ -105,9 +107,9 @@ class Scope(Cleanup):
         return self._fork(name_of(fn), lambda: wait(fn(*args)), eager)
 
     @overload
-    def provide(self, effect: "Effect[A, E, Scope]", /) -> Effect[A, E, Never]: ...
+    def provide(self, effect: Effect[A, E, Scope], /) -> Effect[A, E, Never]: ...
     @overload
-    def provide(self, effect: "Effect[A, E, Scope | R]", /) -> Effect[A, E, R]: ...
+    def provide(self, effect: Effect[A, E, Scope | R], /) -> Effect[A, E, R]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
         """Run `effect` with this as its Scope, which stays open afterwards."""
         return lazy(lambda: Environment(get_ambient().services, self).run(effect))
@@ -118,7 +120,7 @@ class Scope(Cleanup):
         *,
         deadline: float | None = None,
         on_crash: Callable[[BaseException], None] | None = None,
-    ) -> "Scope":
+    ) -> Scope:
         """A scope that closes with this one, in its turn among the finalizers, unless it has closed before."""
         self._require_open()
         if self._depth >= MAX_DEPTH:

@@ -1,5 +1,7 @@
 """The services and the Scope that running code can see."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from sys import _getframe
@@ -33,17 +35,17 @@ class Environment:
     def __init__(
         self,
         services: Mapping[Any, Any] = MappingProxyType({}),
-        scope: "Scope | Callable[[], Scope | None] | None" = None,
+        scope: Scope | Callable[[], Scope | None] | None = None,
     ) -> None:
         self.services = services
         self._scope = scope
 
     @property
-    def scope(self) -> "Scope | None":
+    def scope(self) -> Scope | None:
         """The Scope, which may have been given as a function that makes it on first use."""
         return self._scope() if callable(self._scope) else self._scope
 
-    def adding(self, services: Mapping[Any, Any]) -> "Environment":
+    def adding(self, services: Mapping[Any, Any]) -> Environment:
         """The same Scope, and more services."""
         return Environment({**self.services, **services} if self.services else services, self._scope)
 
@@ -99,7 +101,7 @@ def missing(key: object) -> MissingService:
     return MissingService(f"{_asker()} needs {name}, which nothing provides. Add a `layer({name})` that it can see.")
 
 
-def current_scope() -> "Scope":
+def current_scope() -> Scope:
     scope = ambient.get().scope
     if scope is None:
         raise MissingService(f"{_asker()} needs a Scope to own what it acquires. Run it through `scoped(...)`.")

@@ -4,6 +4,8 @@ A Scope cannot use a task group: any task may close a scope, in any order, and a
 entered it. So a scope starts its tasks here, holds them, and joins them itself.
 """
 
+from __future__ import annotations
+
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine, Iterable

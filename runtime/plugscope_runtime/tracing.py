@@ -1,5 +1,7 @@
 """The seam through which `plugscope_runtime.testing` watches scopes. Outside a test it holds None."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol

@@ -1,11 +1,13 @@
 """Explains records, hooks and permissions, from what the serving generation already holds."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -32,17 +34,19 @@ from plugscope_api.rpc import RPCS
 
 from ..config import Config, config_in
 from ..config.normalising import ACTIONS
-from ..config.origins import DEFAULT, REMOVED, Origins
-from ..config.showing import MASK
 from ..context import serve
 from ..permission import Permissions
 from ..permission.paths import EXTERNAL
 from ..permission.rulebook import STRICTNESS
 from ..sessions import origin_in
 from ..state import EVENTS, Generation, Handler, Registry, Table, Transform
+from ..text import MASK
 from . import configured, providers, sources
 from .interop import mcp
 from .toolbox.files import locate
+
+if TYPE_CHECKING:
+    from ..config.origins import Origins
 
 _DOMAINS = (*(surface.domain for surface in surfaces_of(Context) if hasattr(surface, "domain")), AUTH_METHODS, RPCS)
 _POINTS = (*(point for surface in surfaces_of(Context) for point in surface.points.values()), EVENTS)
@@ -166,6 +170,8 @@ def _action(asked: str, generation: Generation) -> tuple[str, list[str]]:
 
 
 def _changes(domain: Domain[Any, Any], id: str, table: Table, config: Config) -> Iterator[Change]:
+    from ..config.origins import DEFAULT, REMOVED, Origins  # which no start should wait for
+
     values: dict[str, Any] | None = None
     for transform, all_edits in table.history:
         plugin, site = transform.member.id, (_source(transform),)

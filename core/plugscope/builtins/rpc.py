@@ -1,5 +1,7 @@
 """Serves `ctx.rpc`: finds the handler, and checks all that goes in and comes out."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,5 +1,7 @@
 """The JSON Schema of a config file, generated from the records; and checking and structuring by it."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -149,7 +151,7 @@ def _wanted(fault: Any, value: Any) -> str:
 
 
 @cache
-def _converter() -> "Converter":
+def _converter() -> Converter:
     from cattrs import Converter
 
     return Converter(use_alias=True, detailed_validation=False)

@@ -1,5 +1,7 @@
 """Document: one file's values, in the V2 form and checked. A Markdown agent or command is a document too."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,7 @@
 """Files: every read of the disk, within the limits and the trust that apply, and all that is to be said of them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase

@@ -1,5 +1,7 @@
 """JSON with comments, trailing commas and placeholders. These are filled after parsing, so they add no structure."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

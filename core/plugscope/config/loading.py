@@ -1,5 +1,7 @@
 """Finds a Location's config files, in order of precedence, and makes one Config of them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Markdown with YAML front matter, as people write it."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """How a later file's values combine with an earlier one's."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from .words import Steps

@@ -3,6 +3,8 @@
 A value of the wrong type passes through untouched, for the schema to refuse.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any

@@ -1,5 +1,7 @@
 """Which config or Markdown files are behind a record that config made, changed or removed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 

@@ -1,5 +1,7 @@
 """The patterns of permission rules and policies."""
 
+from __future__ import annotations
+
 from fnmatch import fnmatchcase
 
 DOTENV = ("*.env", "*.env.*")

@@ -3,6 +3,8 @@
 Names follow the V2 files. None means that no file gave a value. Paths are absolute.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -266,7 +268,7 @@ class Config(Shared):
     """Why, for each provider whose entry needs a variable or a file that is missing."""
     protected: tuple[Path, ...] = ()
     """The real paths of the files and folders that config and plugins come from."""
-    documents: tuple["Document", ...] = field(default=(), repr=False)
+    documents: tuple[Document, ...] = field(default=(), repr=False)
     """What was merged, lowest precedence first. With `skill_files`, it says which file is behind a value."""
     skill_files: Mapping[str, Path] = field(factory=dict)
 

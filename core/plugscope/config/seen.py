@@ -1,5 +1,7 @@
 """Seen: the paths that a look at the files depended on, so that a watcher can tell when to look again."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 from stat import S_ISDIR

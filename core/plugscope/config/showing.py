@@ -1,5 +1,7 @@
 """The merged config as a person may see it: each value with its file, and no secrets."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -9,11 +11,11 @@ from attrs import frozen
 
 from plugscope_api.reference import without_secrets
 
+from ..text import MASK
 from .documents import Document
 from .merging import accumulates, merge
 from .words import Steps, Word, dotted
 
-MASK = "***"
 # Keys turn up under any name in these, so they are masked whole.
 _SECRET_PLACES = ("headers", "environment", "settings", "options", "body")
 _HARMLESS = ("baseURL", "temperature", "top_p", "reasoningEffort")

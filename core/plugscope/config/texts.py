@@ -1,5 +1,7 @@
 """Skills and instructions: the files whose text goes to a model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 

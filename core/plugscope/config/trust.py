@@ -1,5 +1,7 @@
 """Which projects are trusted, and all that is taken from the files of one that is not."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import re

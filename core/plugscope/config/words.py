@@ -1,5 +1,7 @@
 """Word: a string that remembers where it was written, so that a fault found late can still name its line."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,13 +23,13 @@ class Word(str):
     """Why a placeholder was not filled."""
 
     @classmethod
-    def at(cls, text: str, line: int, column: int) -> "Word":
+    def at(cls, text: str, line: int, column: int) -> Word:
         word = cls(text)
         word.line, word.column = line, column
         return word
 
     @classmethod
-    def like(cls, other: object, text: str) -> "Word":
+    def like(cls, other: object, text: str) -> Word:
         """`text`, as if it stood where `other` does."""
         word = cls(text)
         if isinstance(other, Word):

@@ -1,5 +1,7 @@
 """Finds what serves an operation: one of the core's services, or an internal plugin."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Never

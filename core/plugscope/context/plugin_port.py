@@ -1,5 +1,7 @@
 """The port behind one plugin version's Context."""
 
+from __future__ import annotations
+
 import inspect
 import sys
 from collections.abc import Callable, Generator
@@ -51,7 +53,7 @@ class _Port:
         self._database = database
 
     @property
-    def log(self) -> "FilteringBoundLogger":
+    def log(self) -> FilteringBoundLogger:
         return self._instance.log
 
     @cached_property

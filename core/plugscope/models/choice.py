@@ -1,5 +1,7 @@
 """From a model's name to its provider and protocol, in one generation."""
 
+from __future__ import annotations
+
 from attrs import evolve, frozen
 
 from plugscope_api import MODELS, PROTOCOLS, PROVIDERS, Model, ModelError, Provider, Variant

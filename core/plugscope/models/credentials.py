@@ -1,5 +1,7 @@
 """Credentials: what `ctx.integration` does. They are stored for a workspace, and refreshed by one caller at a time."""
 
+from __future__ import annotations
+
 import json
 import os
 import time

@@ -1,5 +1,7 @@
 """The one way out to a provider: a JSON request through the HTTP hooks, and its server-sent events."""
 
+from __future__ import annotations
+
 import json
 import re
 from base64 import b64encode

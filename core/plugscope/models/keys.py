@@ -1,5 +1,7 @@
 """Which of the host's environment variables hold providers' and integrations' keys."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator

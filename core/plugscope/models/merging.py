@@ -1,5 +1,7 @@
 """How the layers of a request combine: protocol, provider, model, variant, agent and hooks. The last one wins."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 

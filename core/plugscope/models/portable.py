@@ -1,5 +1,7 @@
 """Makes a conversation one that any provider takes, so that no odd name or broken call spoils every later request."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re

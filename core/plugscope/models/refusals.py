@@ -1,5 +1,7 @@
 """From what a server said to a typed error that says what to do, and that holds no secret."""
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Mapping

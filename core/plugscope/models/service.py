@@ -1,5 +1,7 @@
 """Models: sends a request to the model of a Choice, through the hooks and with retries."""
 
+from __future__ import annotations
+
 import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -142,7 +144,7 @@ class _OnFirstUse:
         self._scope = scope
 
     @cached_property
-    def _http(self) -> "Http":
+    def _http(self) -> Http:
         # Not in a thread: this imports trio, which the event loop's thread would then see half made.
         from .http import Http
 

@@ -1,5 +1,7 @@
 """What people have been asked and have yet to answer, and what they have allowed for good."""
 
+from __future__ import annotations
+
 import builtins
 import hashlib
 import json

@@ -1,5 +1,7 @@
 """Judges an access to a file by where its path really leads."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache

@@ -1,5 +1,7 @@
 """Rulebook: the rules that bind one agent in one session, and what they say of an action on a resource."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Permissions: judges what a call would do by the newest rules, and asks where they say to."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache

@@ -1,5 +1,7 @@
 """Activation: a Location's one writer. Callers ask for a round and wait; cancelling them only ends their wait."""
 
+from __future__ import annotations
+
 import builtins
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any

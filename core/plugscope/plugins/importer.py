@@ -1,5 +1,7 @@
 """Imports each revision of a plugin under a module name of its own, and finds the Plugin that a module exports."""
 
+from __future__ import annotations
+
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +14,7 @@ from threading import Thread
 from types import CodeType, ModuleType
 from typing import Any
 
-import anyio.from_thread
+import anyio
 import anyio.lowlevel
 import anyio.to_thread
 

@@ -1,14 +1,15 @@
 """Instance: one version of a plugin, from its options to its cleanup."""
 
+from __future__ import annotations
+
 import inspect
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
-from attrs import frozen
 from returns.result import Success
 
 from plugscope_api import (
@@ -43,8 +44,7 @@ class Refusal(Exception):
         self.cause = cause
 
 
-@frozen
-class Starter:
+class Starter(NamedTuple):
     """What a Location starts its plugins with."""
 
     scope: Scope
@@ -53,7 +53,7 @@ class Starter:
     timeouts: Timeouts
     services: Mapping[str, Mapping[Any, Any]]
     """What is injected into the plugins of each origin."""
-    make_context: Callable[["Instance", object], Context[Any]]
+    make_context: Callable[[Instance, object], Context[Any]]
 
     def check(self, candidate: Candidate) -> object:
         """All that can refuse a version before any of its code runs. Returns its options; raises Refusal."""

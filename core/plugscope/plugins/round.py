@@ -1,5 +1,7 @@
 """Round: builds the next generation aside, and publishes it in one step."""
 
+from __future__ import annotations
+
 import errno
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,10 +1,11 @@
 """One look at the disk: a Location's config, and the plugin files that it leads to."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from pathlib import Path
-
-from attrs import frozen
+from typing import NamedTuple
 
 from plugscope_api import PluginStatus
 
@@ -20,8 +21,7 @@ Found = Snapshot | PluginStatus
 """A plugin to import, or the status of one that will not be."""
 
 
-@frozen
-class Scan:
+class Scan(NamedTuple):
     config: Config
     discovered: Mapping[Path, Found]
     named: Mapping[int, tuple[Path, Found]]

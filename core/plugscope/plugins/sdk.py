@@ -1,5 +1,7 @@
 """The plugins that the embedder gave a Host."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Which plugins a Location should run, in rank order: internal pre, SDK, external, internal post."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,10 +46,10 @@ class Candidate:
     options: object = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, plugin: Plugin[Any], source: str, origin: PluginOrigin, module: Module | None = None) -> "Candidate":
+    def of(cls, plugin: Plugin[Any], source: str, origin: PluginOrigin, module: Module | None = None) -> Candidate:
         return cls(plugin.id, source, origin, plugin, plugin.required, None, module, None, plugin.options)
 
-    def same_revision(self, other: "Candidate") -> bool:
+    def same_revision(self, other: Candidate) -> bool:
         return (
             (self.plugin is other.plugin or self.plugin == other.plugin)
             and self.module is other.module

@@ -1,5 +1,7 @@
 """A plugin's file or folder, read at one moment. Code is loaded from here, never from the disk or from bytecode."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import re

@@ -1,5 +1,7 @@
 """Says what state a plugin is in."""
 
+from __future__ import annotations
+
 from attrs import evolve
 
 from plugscope_api import PluginStatus

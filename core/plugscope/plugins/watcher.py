@@ -1,5 +1,7 @@
 """Watcher: one thread for a Host, which tells each Location when the files that it looked at have changed."""
 
+from __future__ import annotations
+
 import os
 import threading
 import time

@@ -1,5 +1,7 @@
 """Schema: what is shown is what is enforced."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -91,7 +93,7 @@ class Schema:
         return "; ".join(said) or "it does not match the schema"
 
 
-def _say(fault: "ValidationError") -> str:
+def _say(fault: ValidationError) -> str:
     where = _path(fault.absolute_path)
     if fault.validator in ("required", "additionalProperties", "dependentRequired", "unevaluatedProperties"):
         return f"{where}: {fault.message[:300]}"

@@ -1,5 +1,7 @@
 """From a Python type to its JSON Schema, and to a function that builds it from checked JSON text."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial

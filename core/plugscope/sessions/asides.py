@@ -1,5 +1,7 @@
 """The model requests that are no step of a turn: `generate`, titles and summaries. Each is made under a lease."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from textwrap import shorten
 

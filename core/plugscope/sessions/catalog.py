@@ -1,5 +1,7 @@
 """The sessions of one Location. Every operation finds its session here first, so no other Location can reach it."""
 
+from __future__ import annotations
+
 import builtins
 import time
 from datetime import UTC, datetime

@@ -5,6 +5,8 @@ turn of its session is claimed. Whoever waits for a turn whose holder has died t
 nothing that the old holder writes has any effect.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -80,7 +82,7 @@ class Claim:
     @classmethod
     async def take_over(
         cls, database: Database, turn_id: str, holder: str, expires: float, *, queued: bool
-    ) -> "Claim | None":
+    ) -> Claim | None:
         """The claim, if its holder is dead and nobody has been quicker. A `queued` turn is taken only if wanted."""
         if not is_dead(holder, expires):
             return None

@@ -5,6 +5,8 @@ So the key of the table sees to it that no call has two results, and a gap shows
 Only the running turn gives out those numbers, so a note waits in a table of its own until a turn is between steps.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Keeper: one task for all of a Host's turns, which renews their claims and watches for their interrupts."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

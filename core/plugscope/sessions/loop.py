@@ -1,5 +1,7 @@
 """A turn's steps: show the model the conversation, store what it says, run its calls, and store their results."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import count

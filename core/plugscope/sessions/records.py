@@ -1,5 +1,7 @@
 """The stored format: JSON, by field name. The store's version covers it, so a change here needs a migration."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import cache
 from os import urandom
@@ -43,7 +45,7 @@ class Request:
     model: str | None = None
     caller: Any = None
 
-    def can_join(self, running: "Request") -> bool:
+    def can_join(self, running: Request) -> bool:
         """Its text would act with that turn's agent and on its caller's behalf, so those must be its own."""
         return (self.agent, self.caller) == (running.agent, running.caller) and self.model in (None, running.model)
 

@@ -1,5 +1,7 @@
 """Sessions: the operations of `ctx.session`."""
 
+from __future__ import annotations
+
 import builtins
 import hashlib
 from collections.abc import Mapping, Sequence

@@ -1,5 +1,7 @@
 """Prompts that join the running turn. Each queues as a turn of its own, and runs as one if no other takes it in."""
 
+from __future__ import annotations
+
 from attrs import evolve
 
 from plugscope_api import Turn

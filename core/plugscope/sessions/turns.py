@@ -1,5 +1,7 @@
 """A turn, from its place in its session's queue to its recorded end."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from contextvars import ContextVar
 

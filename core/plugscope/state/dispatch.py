@@ -1,5 +1,7 @@
 """Runs the hooks of one point. Every hook in the host is called from here."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Iterator
 from types import CoroutineType, coroutine
 from typing import Any

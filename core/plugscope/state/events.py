@@ -1,5 +1,7 @@
 """Delivers a Location's events. Emitting never waits, and a subscriber's backlog is bounded."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -18,7 +20,7 @@ EVENTS = HookPoint("event", Event, observes=True)
 
 
 class Stream:
-    def __init__(self, kind: Any, on_close: Callable[["Stream"], None]) -> None:
+    def __init__(self, kind: Any, on_close: Callable[[Stream], None]) -> None:
         if not all(isinstance(k, type) and issubclass(k, Event) for k in (kind if isinstance(kind, tuple) else [kind])):
             raise TypeError(f"subscribe to an Event class such as SessionIdle, or a tuple of them, not {kind!r}")
         self._kind = kind

@@ -1,5 +1,7 @@
 """Generation: a Location's plugins, domains and hooks at one moment. Never changed once built."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -49,7 +51,7 @@ class Table:
     default: str | None = None
     transforms: Sequence[Transform] = ()
     reloads: int = 0
-    read: Mapping[AnyDomain, "Table"] = Factory(dict)
+    read: Mapping[AnyDomain, Table] = Factory(dict)
     faults: Sequence[Fault] = ()
     history: Sequence[tuple[Transform, Sequence[Edit]]] = ()
     """What each transform did to make these records."""
@@ -169,7 +171,7 @@ class Builder:
         )
 
     def _catch_up(
-        self, domain: AnyDomain, replay: "_Replay", transforms: Sequence[Transform], shortcut: Shortcut
+        self, domain: AnyDomain, replay: _Replay, transforms: Sequence[Transform], shortcut: Shortcut
     ) -> Table | None:
         """Replay as far as the first new transform, from what was saved. With none new, give the finished table."""
         saved, reloads = shortcut.saved.get(domain), self._reloads.get(domain, 0)

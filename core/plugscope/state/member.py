@@ -1,5 +1,7 @@
 """Member: one running version of a plugin, and what it has registered."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -25,7 +27,7 @@ Site = tuple[str, int]
 
 @define(eq=False)
 class Transform:
-    member: "Member"
+    member: Member
     fn: Callable[[Any], Any]
     site: Site
     edits: Sequence[Edit] = ()
@@ -34,7 +36,7 @@ class Transform:
 
 @define(eq=False)
 class Handler:
-    member: "Member"
+    member: Member
     fn: Callable[[Any], Any]
     site: Site
 
@@ -51,7 +53,7 @@ class Member:
         self.hooks: dict[HookPoint[Any], list[Handler]] = {}
 
     @cached_property
-    def log(self) -> "FilteringBoundLogger":
+    def log(self) -> FilteringBoundLogger:
         return logger(plugin=self.id, location=str(self.location))
 
     async def invoke(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Any:

@@ -1,5 +1,7 @@
 """Registry: publishes generations, and knows which old ones running work still holds."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Never, Self, TypeVar
@@ -19,7 +21,7 @@ from .member import Member, Transform
 
 Ev = TypeVar("Ev")
 
-current_lease: ContextVar["Lease | None"] = ContextVar("plugscope.lease", default=None)
+current_lease: ContextVar[Lease | None] = ContextVar("plugscope.lease", default=None)
 
 
 class Lease:
@@ -27,7 +29,7 @@ class Lease:
 
     __slots__ = ("_token", "call", "generation", "held", "registry")
 
-    def __init__(self, registry: "Registry", generation: Generation, call: Any = None) -> None:
+    def __init__(self, registry: Registry, generation: Generation, call: Any = None) -> None:
         self.registry = registry
         self.generation = generation
         self.call = call

@@ -1,5 +1,7 @@
 """Work: what is running in a Location, so that it is not evicted under it and can close gracefully."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Never, TypeVar

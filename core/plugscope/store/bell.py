@@ -1,5 +1,7 @@
 """Wakes those who wait for a row to change. It carries no data, and a lost ring only costs time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

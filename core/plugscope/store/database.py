@@ -1,5 +1,7 @@
 """The interface that every store has. All logic sits above it, in SQL that SQLite and PostgreSQL both take."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Sequence

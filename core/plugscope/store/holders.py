@@ -1,5 +1,7 @@
 """Names the process that holds a row, so that another on its machine can tell at once that it has died."""
 
+from __future__ import annotations
+
 import os
 import socket
 import time

@@ -1,5 +1,7 @@
 """A Location's recent events, numbered in the order in which they were stored, by whichever worker."""
 
+from __future__ import annotations
+
 import hashlib
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple

@@ -1,5 +1,7 @@
 """The store's format. A store at version N has had the first N migrations. A released one is never edited."""
 
+from __future__ import annotations
+
 from plugscope_api import StoreError
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

@@ -1,5 +1,7 @@
 """Chooses and opens a Host's store."""
 
+from __future__ import annotations
+
 import os
 import re
 from typing import Any

@@ -1,5 +1,7 @@
 """The PostgreSQL store, which workers on many machines share."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 from collections.abc import Sequence

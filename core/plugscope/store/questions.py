@@ -1,5 +1,7 @@
 """The permission questions that are waiting in one Location, so that any worker can list and answer them."""
 
+from __future__ import annotations
+
 import builtins
 import json
 import time

@@ -1,5 +1,7 @@
 """The SQLite store: WAL, synchronous=FULL, off the event loop, with concurrent writes committed together."""
 
+from __future__ import annotations
+
 import os
 import sqlite3
 import threading

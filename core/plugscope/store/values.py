@@ -1,5 +1,7 @@
 """One plugin's JSON values: what `ctx.storage` does."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Callable

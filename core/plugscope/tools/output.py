@@ -1,5 +1,7 @@
 """Checks what a tool returned, and cuts it to a size that a model can take."""
 
+from __future__ import annotations
+
 import shutil
 import tempfile
 import time

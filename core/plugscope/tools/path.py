@@ -1,5 +1,7 @@
 """execute.before, look up, check input, permission, execute, check output, execute.after, cut, execute.settled."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from itertools import count
 from os import urandom
@@ -7,7 +9,6 @@ from pathlib import Path
 from threading import get_ident
 from typing import Any, Never
 
-import anyio.from_thread
 import anyio.lowlevel
 from attrs import evolve
 
@@ -53,7 +54,7 @@ _NOBODY = Origin()
 class Call(ToolCall):
     __slots__ = ("_path", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
 
-    def __init__(self, path: "ToolPath", id: str, origin: Origin, lease: Lease) -> None:
+    def __init__(self, path: ToolPath, id: str, origin: Origin, lease: Lease) -> None:
         parent: Call | None = lease.call
         self._path = path
         self.id = id

@@ -1,5 +1,7 @@
 """What is worked out once for a tool, when a transform adds or changes it, rather than on every call."""
 
+from __future__ import annotations
+
 import inspect
 from functools import partial
 from typing import Any

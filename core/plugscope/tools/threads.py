@@ -1,5 +1,7 @@
 """Runs plain tools in worker threads. A thread cannot be stopped, so a cancelled one is left to finish."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -23,7 +25,7 @@ class ToolThreads:
     def __init__(self) -> None:
         self._limiter = anyio.CapacityLimiter(MAX_THREADS)
 
-    async def run(self, entry: Entry, input: Any, call: "Call", lease: Lease, tasks: Scope) -> Any:
+    async def run(self, entry: Entry, input: Any, call: Call, lease: Lease, tasks: Scope) -> Any:
         # The task, not the caller, holds the lease and the call's Scope: they last as long as the thread does.
         own = Lease(lease.registry, lease.generation, call)
 

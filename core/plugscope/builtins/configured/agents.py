@@ -1,5 +1,7 @@
 """The built-in agents, and those that config and Markdown define or change."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from plugscope_api import Agent, AgentEditor, Context, Plugin, Rule

@@ -1,5 +1,7 @@
 """Makes commands' prompts, and applies the commands that config and Markdown define."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import AsyncIterator
 from functools import partial

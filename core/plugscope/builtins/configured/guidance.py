@@ -1,5 +1,7 @@
 """Applies the skills that files define, and tells the model of skills and of the user's instructions."""
 
+from __future__ import annotations
+
 from plugscope_api import SKILLS, Context, Plugin, SkillEditor, StepContext
 
 from ...config import config_in, config_of

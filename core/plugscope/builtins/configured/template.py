@@ -1,5 +1,7 @@
 """Fills a command's template. It is read once, so nothing in the arguments or in a command's output is syntax."""
 
+from __future__ import annotations
+
 import re
 import shlex
 from collections.abc import Awaitable, Callable

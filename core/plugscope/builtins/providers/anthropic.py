@@ -1,5 +1,7 @@
 """Anthropic's messages."""
 
+from __future__ import annotations
+
 import json
 from base64 import b64encode
 from collections import defaultdict

@@ -1,5 +1,7 @@
 """Applies the config's providers, models and default model, over what plugins gave."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any

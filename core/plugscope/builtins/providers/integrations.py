@@ -1,5 +1,7 @@
 """Serves `ctx.integration`, and gives an integration to each provider that has an address or a key variable."""
 
+from __future__ import annotations
+
 from plugscope_api import PROVIDERS, Context, Integration, IntegrationEditor, Plugin
 
 from ...context import serve

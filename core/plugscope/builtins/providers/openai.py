@@ -1,5 +1,7 @@
 """OpenAI's chat completions, as OpenAI and the compatible servers speak it."""
 
+from __future__ import annotations
+
 import json
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence

@@ -1,5 +1,7 @@
 """The scripted model: `script/<file>` replays a JSON file. The conversation itself says which step is next."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

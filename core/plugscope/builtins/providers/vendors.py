@@ -1,5 +1,7 @@
 """The protocols that are built in, and the providers that need no config."""
 
+from __future__ import annotations
+
 import os
 from types import MappingProxyType
 

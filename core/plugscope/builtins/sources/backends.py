@@ -1,5 +1,7 @@
 """What the domains of backends have in common."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 

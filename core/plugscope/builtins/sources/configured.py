@@ -1,5 +1,7 @@
 """Applies the config keys `references`, `websearch` and `worktree`, after every plugin has had its say."""
 
+from __future__ import annotations
+
 from attrs import asdict
 
 from plugscope_api import Context, Plugin, Reference, ReferenceEditor, SearchEditor, WorktreeEditor

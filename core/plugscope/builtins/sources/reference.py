@@ -1,14 +1,15 @@
 """Serves `ctx.reference`, tells the agent of each reference, and lets it read them."""
 
+from __future__ import annotations
+
 import json
 import os
 import time
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
-from typing import Never
+from typing import NamedTuple, Never
 
 import anyio
-from attrs import frozen
 
 from plugscope_api import REFERENCES, Context, Editor, Plugin, Reference, ReferenceUnavailable, StepContext
 from plugscope_runtime import Fiber
@@ -33,8 +34,7 @@ _INTRODUCTION = (
 )
 
 
-@frozen
-class _Fetch:
+class _Fetch(NamedTuple):
     began: float
     task: Fiber[str | None, Never]
     """Gives the reason why it failed, if it did."""

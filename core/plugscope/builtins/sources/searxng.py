@@ -1,5 +1,7 @@
 """SearXNG as a search backend, once config gives its URL."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import anyio

@@ -1,5 +1,7 @@
 """Serves `ctx.vcs` from whichever backend knows the Location."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import PurePath
 

@@ -1,5 +1,7 @@
 """Serves `ctx.websearch`, and gives the model a `websearch` tool for as long as there is a backend."""
 
+from __future__ import annotations
+
 from itertools import islice
 from typing import Annotated
 

@@ -1,5 +1,7 @@
 """Serves `ctx.worktree`: checks names and claims folders, whatever the strategy."""
 
+from __future__ import annotations
+
 import builtins
 import re
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """The `edit` tool: replaces exact text, and leaves every other byte as it was."""
 
+from __future__ import annotations
+
 import re
 from bisect import bisect_left
 from typing import Annotated

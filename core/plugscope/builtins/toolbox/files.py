@@ -1,5 +1,7 @@
 """What the file tools share: finding a file, opening it, and replacing it without loss."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import stat

@@ -1,5 +1,7 @@
 """The `glob` tool: finds files by name."""
 
+from __future__ import annotations
+
 from typing import Annotated
 
 from attrs import frozen

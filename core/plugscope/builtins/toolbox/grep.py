@@ -1,5 +1,7 @@
 """The `grep` tool: finds lines by a regular expression."""
 
+from __future__ import annotations
+
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Annotated, Any, BinaryIO

@@ -1,5 +1,7 @@
 """Regular expressions, globs and .gitignore files, all matched by RE2: in linear time, and without holding the GIL."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby

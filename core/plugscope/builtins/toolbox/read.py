@@ -1,5 +1,7 @@
 """The `read` tool: a page of a text file or of a folder, or an image."""
 
+from __future__ import annotations
+
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator

@@ -1,5 +1,7 @@
 """What `glob` and `grep` share: a walk over the files that Git would not ignore and that `read` would allow."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -1,5 +1,7 @@
 """The `skill` tool: loads a skill's instructions."""
 
+from __future__ import annotations
+
 from typing import Annotated
 
 from attrs import frozen

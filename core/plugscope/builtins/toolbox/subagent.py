@@ -1,5 +1,7 @@
 """The `subagent` tool: gives a task to another agent, in a child session."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Annotated
 

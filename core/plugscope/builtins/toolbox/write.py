@@ -1,5 +1,7 @@
 """The `write` tool."""
 
+from __future__ import annotations
+
 from codecs import BOM_UTF8
 
 from attrs import frozen

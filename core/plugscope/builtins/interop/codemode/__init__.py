@@ -6,6 +6,8 @@ signatures   a tool's schemas as a Python signature
 script       runs one script in the sandbox
 """
 
+from __future__ import annotations
+
 from plugscope_api import Context, Plugin
 from plugscope_runtime.tasks import running_trio
 

@@ -1,5 +1,7 @@
 """Catalog: one set of offered tools, as a model in Code Mode sees it."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Mapping

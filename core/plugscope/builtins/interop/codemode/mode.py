@@ -1,5 +1,7 @@
 """The `execute` tool, and the hook that shows it in place of the catalog's tools."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -100,7 +102,7 @@ class CodeMode:
         lease = self._registry.parent()
         return self._registry.current if lease is None else lease.generation
 
-    def _catalog(self, generation: Generation, offered: Sequence[ToolSpec]) -> "Catalog":
+    def _catalog(self, generation: Generation, offered: Sequence[ToolSpec]) -> Catalog:
         table, namespaces, offered = generation[TOOLS], generation[NAMESPACES], tuple(offered)
         known = table.derive((self, namespaces), _recent)
         for catalog in known:
@@ -115,5 +117,5 @@ class CodeMode:
         return known[0]
 
 
-def _recent() -> "deque[Catalog]":
+def _recent() -> deque[Catalog]:
     return deque(maxlen=_CATALOGS_KEPT)

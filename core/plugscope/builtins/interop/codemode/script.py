@@ -1,5 +1,7 @@
 """Runs one script in a Monty worker: a process of its own, which reaches nothing but the functions that we give it."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any

@@ -1,5 +1,7 @@
 """A tool's JSON Schemas as a Python signature."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from keyword import iskeyword
 from typing import Any

@@ -7,6 +7,8 @@ secrets      what is kept out of its errors
 link         one session with it, on the SDK, over one of the `transports`: a `local` process or HTTP
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from plugscope_api import Context, McpEditor, McpServer, Plugin

@@ -1,5 +1,7 @@
 """Connection: one server over time. Its tools stay listed while it is down, and a call to one brings it back."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from itertools import chain, repeat
@@ -45,7 +47,7 @@ class Connection:
         trusted: bool,
         schemas: Schemas,
         tls: Tls,
-        on_change: Callable[["Connection"], None],
+        on_change: Callable[[Connection], None],
     ) -> None:
         self.server = server
         self.trusted = trusted
@@ -91,7 +93,7 @@ class Connection:
         self._begin()
         await self.settled.wait()
 
-    async def request(self, send: Callable[["Link"], Awaitable[A]]) -> A:
+    async def request(self, send: Callable[[Link], Awaitable[A]]) -> A:
         """Raises McpFailure. A request is sent twice only if the server says that it did not take it."""
         try:
             return await self._send(send)
@@ -102,7 +104,7 @@ class Connection:
         """Servers and libraries quote what they were given."""
         return redacted(text, secrets_of(self.server), "***")
 
-    async def _send(self, send: Callable[["Link"], Awaitable[A]]) -> A:
+    async def _send(self, send: Callable[[Link], Awaitable[A]]) -> A:
         await self.connect()
         link, failed = self._link, self._failed
         if link is None:
@@ -130,7 +132,7 @@ class Connection:
                 if self._link is not None:
                     self._link, self.settled = None, Latch()
 
-    def _connected(self, link: "Link") -> None:
+    def _connected(self, link: Link) -> None:
         changed = self.offers.update(link.tools, link.prompts) or self._link is None
         self._link, self._worked, self.state, self.error = link, True, "connected", None
         self.settled.set()

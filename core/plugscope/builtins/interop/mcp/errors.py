@@ -1,5 +1,7 @@
 """What goes wrong with a server. A reason reads on from its name: "exited with code 1"."""
 
+from __future__ import annotations
+
 
 class McpFailure(Exception):
     pass

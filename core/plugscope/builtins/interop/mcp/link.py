@@ -1,5 +1,7 @@
 """Link: one session with a server, from its handshake until it is lost. Imports the SDK, which is slow."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
@@ -41,7 +43,7 @@ class Link:
             cache=None,
         )
 
-    async def serve(self, on_listed: Callable[["Link"], None]) -> None:
+    async def serve(self, on_listed: Callable[[Link], None]) -> None:
         """Ends only by an error. `on_listed` is called after the first listing, and after each later one."""
         seconds = self._server.startup_timeout
         with self._failures(), self._deadline(seconds, "finish its handshake") as handshake:

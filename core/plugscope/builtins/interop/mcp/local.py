@@ -3,6 +3,8 @@
 The SDK's own transport leaves a wrapper's children running once the wrapper has exited, and tells no exit code.
 """
 
+from __future__ import annotations
+
 import os
 from contextlib import suppress
 from pathlib import Path

@@ -1,5 +1,7 @@
 """A server's tools and prompts, as our tools and commands."""
 
+from __future__ import annotations
+
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
@@ -26,7 +28,7 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # a provi
 
 
 class Offers:
-    def __init__(self, connection: "Connection", schemas: Schemas) -> None:
+    def __init__(self, connection: Connection, schemas: Schemas) -> None:
         self.tools: dict[str, Tool[Any, Any]] = {}
         self.commands: dict[str, Command] = {}
         self.unusable: dict[str, str] = {}
@@ -34,7 +36,7 @@ class Offers:
         self._schemas = schemas
         self._listed: object = ([], [])
 
-    def update(self, tools: Sequence["types.Tool"], prompts: Sequence["types.Prompt"]) -> bool:
+    def update(self, tools: Sequence[types.Tool], prompts: Sequence[types.Prompt]) -> bool:
         """Returns whether anything changed."""
         if (tools, prompts) == self._listed:
             return False
@@ -61,7 +63,7 @@ class Offers:
         self.commands = {command.id: command for command in commands}
         return True
 
-    def _usable(self, tool: Tool[Any, Any], listed: "types.Tool") -> Tool[Any, Any]:
+    def _usable(self, tool: Tool[Any, Any], listed: types.Tool) -> Tool[Any, Any]:
         """Checked here, since one bad schema would fail the transform that adds every server's tools."""
         if listed.execution is not None and listed.execution.task_support == "required":
             raise ValueError("it can only run as an MCP task, which this client does not support")
@@ -87,7 +89,7 @@ class Offers:
         images = tuple(part for part in parts if isinstance(part, Image))
         return ToolResult(text, data if typed else None, images=images)
 
-    async def _prompt(self, prompt: "types.Prompt", call: CommandCall) -> str:
+    async def _prompt(self, prompt: types.Prompt, call: CommandCall) -> str:
         wanted = prompt.arguments or []
         typed = positional(call.arguments, len(wanted))
         arguments = {each.name: text for each, text in zip(wanted, typed, strict=True) if text}
@@ -112,7 +114,7 @@ def _named(listed: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     return zip(safe_names([each.name for each in listed], _safe), listed, strict=True)
 
 
-def _part(block: "types.ContentBlock") -> str | Image:
+def _part(block: types.ContentBlock) -> str | Image:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":

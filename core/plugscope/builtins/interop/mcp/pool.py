@@ -1,5 +1,7 @@
 """Pool: keeps one connection for each enabled record of the `mcp` domain, and serves `ctx.mcp`."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -74,7 +76,7 @@ class Pool:
             await self._connections[id].connect()
         return self._status(servers[id])
 
-    def _connected_as(self, servers: Mapping[str, McpServer], trusted: bool) -> Iterator["Connection"]:
+    def _connected_as(self, servers: Mapping[str, McpServer], trusted: bool) -> Iterator[Connection]:
         for id, server in servers.items():
             connection = self._connections.get(id)
             if connection and (connection.server, connection.trusted) == (server, trusted):
@@ -114,7 +116,7 @@ class Pool:
         self._ctx.scope.spawn(stop_when_free)
         return None if registry.holds(0, last) else task
 
-    def _changed(self, connection: "Connection") -> None:
+    def _changed(self, connection: Connection) -> None:
         server = connection.server
         if self._connections.get(server.id) is not connection:
             return

@@ -1,5 +1,7 @@
 """What in a server's record may be secret, and so is kept out of errors and logs."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

@@ -1,5 +1,7 @@
 """The two ways to a server, in the form that the SDK's client takes."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any

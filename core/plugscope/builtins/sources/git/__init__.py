@@ -1,5 +1,7 @@
 """Git, as a vcs backend and a worktree strategy."""
 
+from __future__ import annotations
+
 from plugscope_api import Context, Plugin, VcsBackend, WorktreeStrategy
 
 from ....config import config_in

@@ -1,5 +1,7 @@
 """What a git working copy is on, and what has changed in it. Nothing here writes to the repository."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil

@@ -1,5 +1,7 @@
 """Keeps the files of a repository in a cache that Locations and processes share."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil

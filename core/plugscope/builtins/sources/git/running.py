@@ -1,5 +1,7 @@
 """Runs git so that it prompts nobody, and runs no program that an untrusted repository names."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Git's linked worktrees, and all the places in one where work can hide."""
 
+from __future__ import annotations
+
 import builtins
 import os
 import re

@@ -1,5 +1,7 @@
 """The `shell` tool. `syntax` and `words` read a script, and `accesses` says what it must be allowed."""
 
+from __future__ import annotations
+
 import os
 import shutil
 from typing import Annotated

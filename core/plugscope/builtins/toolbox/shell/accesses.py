@@ -1,5 +1,7 @@
 """What a script asks permission for: each simple command, each redirected file and each folder that it enters."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -5,6 +5,8 @@ word or a line where bash does not. So only known nodes are taken, and every byt
 Anything else makes the script `opaque`, and the walk goes on, so that a denied command is still found.
 """
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -75,7 +77,7 @@ def parse(text: str) -> Script:
     return walk.script
 
 
-def _tree(source: bytes) -> "Node | None":
+def _tree(source: bytes) -> Node | None:
     """None if it takes too long: recovering from errors is quadratic, and this runs on the event loop."""
     import tree_sitter_bash
     from tree_sitter import Language, Parser
@@ -103,7 +105,7 @@ class _Walk:
         if not condition:
             self.script.opaque = True
 
-    def statement(self, node: "Node", trailing: Sequence["Node"] = ()) -> None:
+    def statement(self, node: Node, trailing: Sequence[Node] = ()) -> None:
         """`trailing` are words after a redirection, which belong to the statement's last command."""
         if self._depth >= MAX_DEPTH:
             return self.expect(False)
@@ -119,7 +121,7 @@ class _Walk:
         self._loops -= node.type in _LOOPS
         self._depth -= 1
 
-    def _group(self, node: "Node", trailing: Sequence["Node"]) -> None:
+    def _group(self, node: Node, trailing: Sequence[Node]) -> None:
         children = node.children
         while node.type == "list" and children[0].type == "list":  # a long chain is not deep nesting
             children = [*children[0].children, *children[1:]]
@@ -140,7 +142,7 @@ class _Walk:
             elif child.type not in _OPERATORS:
                 self.statement(child, trailing if child == children[-1] else ())
 
-    def _separated(self, node: "Node", children: Sequence["Node"]) -> None:
+    def _separated(self, node: Node, children: Sequence[Node]) -> None:
         """Nothing lies between statements but space, and bash too would see each one end."""
         start = children[0].start_byte if children else node.end_byte
         end = children[-1].end_byte if children else node.end_byte
@@ -155,7 +157,7 @@ class _Walk:
             elif left.type not in _KEYWORDS:
                 self.expect(b"\n" in gap.replace(b"\\\n", b"") or self._text(left).endswith((";", "&")))
 
-    def _command(self, node: "Node", trailing: Sequence["Node"]) -> None:
+    def _command(self, node: Node, trailing: Sequence[Node]) -> None:
         parts = [*_parts(node)]
         self._on_one_line(parts)
         nodes = [part for part in parts if part.type not in _REDIRECTS]
@@ -169,7 +171,7 @@ class _Walk:
             linked = before[-2:] in (b"", b"&&") and after.startswith(b"&&")
             self.script.steps.append(Command(words, self._loops > 0, linked))
 
-    def _redirected(self, node: "Node", trailing: Sequence["Node"]) -> None:
+    def _redirected(self, node: Node, trailing: Sequence[Node]) -> None:
         self._on_one_line(node.children)
         body, steps = node.child_by_field_name("body"), self.script.steps
         mark = len(steps)
@@ -181,7 +183,7 @@ class _Walk:
             self.statement(body, [*words, *trailing])
         steps += later
 
-    def _redirect(self, node: "Node") -> Sequence["Node"]:
+    def _redirect(self, node: Node) -> Sequence[Node]:
         """Returns the words that follow its target."""
         parts, descriptor = node.children, ""
         if node.type not in _REDIRECTS or node.has_error:
@@ -209,7 +211,7 @@ class _Walk:
             self.script.steps.append(Redirect(target, writes=operator.type != "<"))
         return rest[1:]
 
-    def _heredoc(self, operator: "Node", parts: Sequence["Node"]) -> Sequence["Node"]:
+    def _heredoc(self, operator: Node, parts: Sequence[Node]) -> Sequence[Node]:
         start, *line, end = parts
         body = line.pop() if line and line[-1].type == "heredoc_body" else end
         words: list[Node] = []
@@ -239,7 +241,7 @@ class _Walk:
             self.statement(inner)
         return words
 
-    def _word(self, node: "Node") -> Word:
+    def _word(self, node: Node) -> Word:
         text, holed, at = self._text(node), "", node.start_byte
         for inner in _substitutions(node):
             # Inside double quotes, a node may begin with the space before it.
@@ -253,24 +255,24 @@ class _Walk:
             self.expect(not re.fullmatch(r"\d+|\{.*\}", text) and self._source[node.end_byte + 1 :][:1] != b"(")
         return word or Word(text, text, literal=False)
 
-    def _on_one_line(self, nodes: Sequence["Node"]) -> None:
+    def _on_one_line(self, nodes: Sequence[Node]) -> None:
         for left, right in pairwise(nodes):
             self.expect(
                 left.type != "heredoc_redirect" and _BLANKS.fullmatch(self._source, left.end_byte, right.start_byte)
             )
 
-    def _text(self, node: "Node") -> str:
+    def _text(self, node: Node) -> str:
         return self._source[node.start_byte : node.end_byte].decode(errors="replace")
 
-    def _before(self, node: "Node") -> bytes:
+    def _before(self, node: Node) -> bytes:
         """The byte before a node. At either end of the script it is empty, and so `in` any set of bytes."""
         return self._source[max(0, node.start_byte - 1) : node.start_byte]
 
-    def _after(self, node: "Node") -> bytes:
+    def _after(self, node: Node) -> bytes:
         return self._source[node.end_byte : node.end_byte + 1]
 
 
-def _parts(command: "Node") -> Iterator["Node"]:
+def _parts(command: Node) -> Iterator[Node]:
     """The words and redirections of a command. tree-sitter makes an expression of those between `[` and `]`."""
     pending = [command] if command.type == "variable_assignment" else command.children[::-1]
     while pending:
@@ -280,7 +282,7 @@ def _parts(command: "Node") -> Iterator["Node"]:
             yield node
 
 
-def _substitutions(word: "Node") -> Iterator["Node"]:
+def _substitutions(word: Node) -> Iterator[Node]:
     """The outermost ones, in order."""
     pending = [word]
     while pending:

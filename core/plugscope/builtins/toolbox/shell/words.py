@@ -1,5 +1,7 @@
 """Reads one word of a command as bash would, or says that it cannot."""
 
+from __future__ import annotations
+
 import re
 
 from attrs import frozen
