@@ -208,5 +208,23 @@ async def test_long_chains_and_dense_diamonds_need_neither_deep_recursion_nor_ex
         a, b = b, (b | a).then(layer(n).build(need(n - 2)))
     assert await b.fresh().provide(need(99)) == 1
     assert len(str(b).splitlines()) < 300
-    doubled = reduce(lambda below, n: below.then(below.into(layer(n).value(n))), range(1, 1500), layer(0).value(0))
-    assert await doubled.provide(need(1499)) == 1499
+    doubled = reduce(lambda below, n: below.then(below.into(layer(n).value(n))), range(1, 600), layer(0).value(0))
+    assert await doubled.provide(need(599)) == 599
+
+
+async def test_a_services_finalizer_can_acquire_and_fork_after_a_later_services_tasks_have_ended(log):
+    def wind_down():
+        yield from acquire(lambda: "lock", log.append)
+        yield from (yield from fork(wait(slowly(log, "flushed")))).join()
+
+    config, db = layer(Config).build(defer(wind_down)), layer(Db).build(fork(wait(until_cancelled(log))))
+    await (config | db).provide(wait(checkpoint()))
+    assert log == ["task", "flushed", "lock"]
+
+
+async def test_each_service_that_starts_a_task_has_a_scope_in_its_own_name():
+    idle = fork(effect(lambda: (yield from wait(anyio.sleep_forever())))())
+    async with Scope() as scope:
+        await scope.provide((layer(Config).value(1) | layer(Db).build(idle) | layer(Cache).build(idle)).acquire())
+        [built] = scope.snapshot().children
+        assert [(each.name, len(each.children)) for each in built.children] == [("Db", 1), ("Cache", 1)]

@@ -699,3 +699,38 @@ async def test_a_snapshot_shows_the_finalizer_that_closing_is_waiting_for():
         [db] = scope.snapshot().children
         go_on.set()
     assert (db.name, [alive.kind for alive in db.children]) == ("db", ["finalizer"])
+
+
+async def test_children_keep_their_places_among_the_finalizers_when_others_leave_early():
+    log = []
+    async with Scope() as scope:
+        children = {}
+        for name in "aBCdEf":
+            owner = children.setdefault(name, scope.child(name)) if name.isupper() else scope
+            owner.defer(log.append, name)
+        await children["C"].close()
+        assert [each.name for each in scope.snapshot().children if each.kind == "scope"] == ["B", "E"]
+        assert [each.kind[0] for each in scope.snapshot().children] == [*"fsfsf"]
+    assert "".join(log) == "CfEdBa"
+
+
+async def test_a_closed_scope_is_freed_without_the_cycle_collector():
+    gc.disable()
+    try:
+        async with Scope() as scope:
+            scope.defer(slowly, [], "closed")
+        scope = weakref.ref(scope)
+        await anyio.wait_all_tasks_blocked()
+        assert scope() is None
+    finally:
+        gc.enable()
+
+
+async def test_acquire_runs_however_an_effect_can_and_refuses_what_is_no_getter():
+    log = []
+    get = acquire(lambda: "held", log.append)
+    async with Scope() as scope:
+        assert await scope.provide(get) == await (await scope.provide(fork(get))).join() == "held"
+        with pytest.raises(TypeError, match="takes a function or an Effect, not a list"):
+            await scope.provide(acquire([1], log.append))
+    assert log == ["held"] * 2

@@ -279,3 +279,16 @@ async def test_recover_ends_a_dead_workers_running_turn_and_runs_its_queued_one(
         assert [(await anext(ended)).turn.status for _ in "ab"] == ["crashed", "completed"]
         assert texts(await two.session.messages(session.id))[-2:] == ["b", "taken over"]
         gate.open.set()
+
+
+async def test_of_hundreds_of_running_turns_only_the_one_that_another_worker_interrupts_stops(tmp_path, shared_store):
+    gate, many = Gate(), 520  # more than are looked at in one query
+    async with (
+        opened(tmp_path, Fake(*[[use("hold")]] * many).plugin, giving(gate.tool), store=shared_store) as (_, here),
+        opened(tmp_path, store=shared_store) as (_, other),
+    ):
+        turns = [await here.session.send((await here.session.create()).id, "go") for _ in range(many)]
+        await until(lambda: gate.runs == many)
+        await other.session.interrupt(turns.pop(many // 2).session_id)
+        gate.open.set()
+        assert {(await here.session.wait(turn.session_id, turn.id)).text for turn in turns} == {"done"}
