@@ -7,11 +7,15 @@ from fnmatch import fnmatchcase
 DOTENV = ("*.env", "*.env.*")
 
 
+def is_wild(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
 def matches(pattern: str, text: str) -> bool:
     """Anchored. `*` is any text and `?` one character; nothing else is special. `git *` also matches `git`."""
     if pattern in ("*", text):
         return True
-    if "*" not in pattern and "?" not in pattern:
+    if not is_wild(pattern):
         return False
     # fnmatch, unlike the obvious regular expression, does not backtrack over each `*`.
     plain = pattern.replace("[", "[[]")

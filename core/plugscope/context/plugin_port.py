@@ -131,12 +131,12 @@ class _Port:
         handlers, handler = instance.hooks.setdefault(point, []), Handler(instance, fn, site)
         handlers.append(handler)
         if instance.state == "serving":
-            registry.publish(registry.rehooked(point))
+            registry.publish(registry.rehooked(point, instance))
 
         def remove() -> None:
             handlers.remove(handler)
             if instance.state == "serving":
-                registry.publish(registry.rehooked(point))
+                registry.publish(registry.rehooked(point, instance))
 
         return _Disposable(remove)
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -12,11 +15,10 @@ from attrs import field, frozen
 
 from plugscope_api import Rule
 
-from ..config.patterns import DOTENV, matches
+from ..config.patterns import DOTENV, is_wild, matches
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 Rules = tuple[Rule, ...]
-Applies = Callable[[Rule], bool]
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -39,6 +41,11 @@ class Definition(NamedTuple):
     configured: Rules = ()
 
 
+_Placed = tuple[int, int, str, Rule]
+"""A rule's number in the book, that of its source, its clue, and the rule."""
+_ByPattern = dict[str, list[tuple[int, int, Rule]]]
+
+
 @frozen(cache_hash=True)
 class Rulebook:
     project: Path
@@ -50,63 +57,64 @@ class Rulebook:
     ancestors: tuple[Definition, ...]
     allowed: set[tuple[str, object]] = field(factory=set, eq=False, repr=False)
     """Accesses already found to be allowed."""
-    _by_action: dict[str, list[tuple[str, Rule]]] = field(factory=dict, init=False, eq=False, repr=False)
-    _verdicts: dict[frozenset[int], Rule] = field(factory=dict, init=False, eq=False, repr=False)
-    """The rule that decides, by the identities of those that match."""
+    _by_action: dict[str, list[_Placed]] = field(factory=dict, init=False, eq=False, repr=False)
+    _verdicts: dict[tuple[int, ...], Rule] = field(factory=dict, init=False, eq=False, repr=False)
+    """The rule that decides, by the numbers of those that match."""
 
     def rule_for(self, action: str, resource: str, path: str | None = None, *, opaque: bool = False) -> Rule:
         """The rule that decides. For a file, `path` is its absolute form."""
-        matching = [
-            rule
-            for clue, rule in self._about(action)
+        matching = {
+            number: (source, rule)
+            for number, source, clue, rule in self._about(action)
             if clue in resource
             and not (opaque and rule.effect == "allow" and rule.resource != "*")
             and (matches(rule.resource, resource) if path is None else self._covers(rule.resource, resource, path))
-        ]
-        ids = frozenset(map(id, matching))
-        rule = self._verdicts.get(ids) or _kept(self._verdicts, ids, self._decide(lambda rule: id(rule) in ids))
+        }
+        numbers = tuple(matching)
+        rule = self._verdicts.get(numbers) or _kept(self._verdicts, numbers, self._decide(matching.values()))
         if opaque and rule.effect == "allow":
-            for _, other in self._about(action):
+            for *_, other in self._about(action):
                 if other.effect == "deny" or (other.effect == "ask" and other.resource != "*"):
                     return Rule(action, "*", "ask", f"it cannot be checked against: {other}")
         return rule
 
     def hides(self, action: str) -> bool:
+        if self.rule_for(action, "*").effect != "deny":
+            return False
         # A pattern matches its own text, so each exception to a deny stands for the resources that it covers.
-        probes = {"*", *(rule.resource for _, rule in self._about(action) if rule.effect != "deny")}
+        probes = {rule.resource for *_, rule in self._about(action) if rule.effect != "deny"}
         return all(self.rule_for(action, probe).effect == "deny" for probe in probes)
 
-    def _decide(self, applies: Applies) -> Rule:
-        rule = self._own(self.agent, applies)
-        if self.ancestors:
-            binding = _last((*self.base, *self.config, *self.session), applies)
-            if binding is not None and binding.effect == "deny":
-                return binding
-            own = _last((*self.agent.given, *self.agent.configured), applies)
-            if own is None or own.effect != "allow" or not own.trusted:
-                rule = strictest([rule, *filter(None, (self._inherited(each, applies) for each in self.ancestors))])
-        return rule
+    def _decide(self, matching: Iterable[tuple[int, Rule]]) -> Rule:
+        sources: list[Rules] = [()] * len(self._sources)
+        for source, placed in groupby(matching, itemgetter(0)):
+            sources[source] = tuple(rule for _, rule in placed)
+        base, config, *agents, session = sources
+        agent, *ancestors = map(Definition, agents[::2], agents[1::2])
+        return _verdict(base, config, agent, session, ancestors)
 
-    def _own(self, agent: Definition, applies: Applies) -> Rule:
-        rule = _last((*self.base, *agent.given, *self.config, *agent.configured, *self.session), applies)
-        assert rule is not None  # the first default matches everything
-        # Config that allows editing in general does not mean that a read-only agent may edit.
-        if agent.given and not any(each.trusted and applies(each) for each in (*agent.configured, *self.session)):
-            rule = strictest([rule, _last(agent.given, applies) or rule])
-        return rule
-
-    def _inherited(self, ancestor: Definition, applies: Applies) -> Rule | None:
-        if _last((*ancestor.given, *ancestor.configured), applies) is None:
-            return None
-        return self._own(ancestor, applies)
-
-    def _about(self, action: str) -> list[tuple[str, Rule]]:
-        """The rules for an action, each with its clue."""
+    def _about(self, action: str) -> list[_Placed]:
+        """The rules for an action, in order."""
         if known := self._by_action.get(action):
             return known
-        agents = (rule for agent in (self.agent, *self.ancestors) for rules in agent for rule in rules)
-        rules = (rule for rule in (*self.base, *self.config, *agents, *self.session) if matches(rule.action, action))
-        return _kept(self._by_action, action, [(_clue(rule.resource), rule) for rule in rules])
+        plain, wild = self._index
+        found = chain(plain.get(action, ()), *(placed for pattern, placed in wild.items() if matches(pattern, action)))
+        about = [(number, source, _clue(rule.resource), rule) for number, source, rule in sorted(found)]
+        return _kept(self._by_action, action, about)
+
+    @cached_property
+    def _sources(self) -> list[Rules]:
+        return [self.base, self.config, *chain(self.agent, *self.ancestors), self.session]
+
+    @cached_property
+    def _index(self) -> tuple[_ByPattern, _ByPattern]:
+        """The rules that name one action, and those with a wildcard, which alone have to be tried on each."""
+        plain: _ByPattern = {}
+        wild: _ByPattern = {}
+        placed = ((source, rule) for source, rules in enumerate(self._sources) for rule in rules)
+        for number, (source, rule) in enumerate(placed):
+            (wild if is_wild(rule.action) else plain).setdefault(rule.action, []).append((number, source, rule))
+        return plain, wild
 
     def _covers(self, pattern: str, resource: str, path: str) -> bool:
         if pattern.startswith(_REWRITTEN):
@@ -144,15 +152,34 @@ def _covers(pattern: str, path: str) -> bool:
     return matches(pattern, path) or (pattern.endswith(("/*", "/**")) and matches(pattern, f"{path}/"))
 
 
-def _last(rules: Rules, applies: Applies) -> Rule | None:
-    """The last match, except that an untrusted one cannot loosen the last trusted one."""
-    untrusted = None
-    for rule in reversed(rules):
-        if (rule.trusted or untrusted is None) and applies(rule):
-            if rule.trusted:
-                return rule if untrusted is None else strictest([rule, untrusted])
-            untrusted = rule
-    return untrusted
+def _verdict(base: Rules, config: Rules, agent: Definition, session: Rules, ancestors: Sequence[Definition]) -> Rule:
+    """Of rules that all match, the one that decides."""
+
+    def of(agent: Definition) -> Rule:
+        rule = _last(*base, *agent.given, *config, *agent.configured, *session)
+        assert rule is not None  # the first default matches everything
+        # Config that allows editing in general does not mean that a read-only agent may edit.
+        if not any(each.trusted for each in (*agent.configured, *session)):
+            rule = strictest([rule, _last(*agent.given) or rule])
+        return rule
+
+    rule = of(agent)
+    if ancestors:
+        binding = _last(*base, *config, *session)
+        if binding is not None and binding.effect == "deny":
+            return binding
+        own = _last(*agent.given, *agent.configured)
+        if own is None or own.effect != "allow" or not own.trusted:
+            rule = strictest([rule, *(of(each) for each in ancestors if each.given or each.configured)])
+    return rule
+
+
+def _last(*rules: Rule) -> Rule | None:
+    """The last one, except that an untrusted one cannot loosen the last trusted one."""
+    trusted = next((rule for rule in reversed(rules) if rule.trusted), None)
+    if trusted is None or trusted is rules[-1]:
+        return rules[-1] if rules else None
+    return strictest([trusted, rules[-1]])
 
 
 def strictest(rules: Sequence[Rule]) -> Rule:

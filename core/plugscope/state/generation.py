@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import count, takewhile
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -88,6 +88,8 @@ class Generation:
     """Domains that the host fills, such as config."""
     missing: Sequence[str] = ()
     """The required plugins that are not serving."""
+    ranks: Mapping[Member, int] = Factory(dict)
+    """Each member's place in `members`."""
     number: int = 0
     holders: int = 0
     """How many leases and running hooks have it pinned. The registry's bookkeeping, and no part of its value."""
@@ -135,7 +137,8 @@ class Builder:
         for domain in self._transforms:
             self.table(domain)
         hooks = _gather(member.hooks for member in self._members)
-        return Generation(self._members, self._tables, hooks, self._given, missing)
+        ranks = dict(zip(self._members, count()))
+        return Generation(self._members, self._tables, hooks, self._given, missing, ranks)
 
     def table(self, domain: AnyDomain) -> Table:
         if domain in self._replaying:

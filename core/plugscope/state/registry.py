@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect, bisect_left
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Never, Self, TypeVar
@@ -163,10 +164,12 @@ class Registry:
         is_new = None if added is None else lambda each: each is added
         return self.builder(self.current.members, self.current.given, is_new).build(self.current.missing)
 
-    def rehooked(self, point: HookPoint[Any]) -> Generation:
-        """As `rebuilt`, where only the hooks at one point have changed."""
-        members, hooks = self.current.members, {**self.current.hooks}
-        hooks[point] = [handler for member in members if point in member.hooks for handler in member.hooks[point]]
+    def rehooked(self, point: HookPoint[Any], member: Member) -> Generation:
+        """As `rebuilt`, where only one member's hooks at one point have changed."""
+        hooks, ranks = {**self.current.hooks}, self.current.ranks
+        handlers = hooks[point] = [*hooks.get(point, ())]
+        start, end = (find(handlers, ranks[member], key=lambda it: ranks[it.member]) for find in (bisect_left, bisect))
+        handlers[start:end] = member.hooks[point]
         if not hooks[point]:
             del hooks[point]
         return evolve(self.current, hooks=hooks, holders=0)

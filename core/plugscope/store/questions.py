@@ -18,6 +18,8 @@ from .holders import is_dead, new_holder
 
 LEASE_SECONDS = 15
 _FORGOTTEN_SECONDS = 7 * 86400  # a sleeping laptop's lease runs out too, and it comes back
+_MAX_NAMED = 100
+_INSERT = "INSERT INTO plugscope_questions (id, location, record, asked, holder, expires) VALUES (?, ?, ?, ?, ?, ?)"
 _WAITING = "SELECT record, holder, expires FROM plugscope_questions WHERE location = ? AND answer IS NULL"
 
 
@@ -25,24 +27,22 @@ class Questions:
     def __init__(self, database: Database, location: LocationRef) -> None:
         self._database = database
         self._location = location_key(location)
+        self._swept = 0.0
 
     async def add(self, question: Question) -> None:
         now = time.time()
-        await self._database.write(
-            ("DELETE FROM plugscope_questions WHERE expires < ?", [now - _FORGOTTEN_SECONDS]),
-            (
-                "INSERT INTO plugscope_questions (id, location, record, asked, holder, expires) "
-                "VALUES (?, ?, ?, ?, ?, ?)",
-                (question.id, self._location, to_json(question), now, new_holder(), now + LEASE_SECONDS),
-            ),
-        )
+        row = [question.id, self._location, to_json(question), now, new_holder(), now + LEASE_SECONDS]
+        statements = [(_INSERT, row)]
+        if now - self._swept > LEASE_SECONDS:  # it reads them all, so not for each of a burst
+            self._swept = now
+            statements.append(("DELETE FROM plugscope_questions WHERE expires < ?", [now - _FORGOTTEN_SECONDS]))
+        await self._database.write(*statements)
 
     async def list(self, naming: Collection[str]) -> builtins.list[Question]:
-        """Oldest first. With `naming`, only those that hold one of these strings, which saves decoding the rest."""
-        rows = await self._database.read(f"{_WAITING} ORDER BY asked", self._location)
-        if texts := [*map(to_json, naming)]:
-            rows = [row for row in rows if any(map(row[0].__contains__, texts))]
-        return _living(rows)
+        """Oldest first. With `naming`, those that hold none of these strings may be left out, which saves decoding."""
+        texts = [*map(to_json, naming)] if len(naming) <= _MAX_NAMED else []
+        holds = " OR ".join(["replace(record, ?, '') <> record"] * len(texts)) or "1 = 1"
+        return _living(await self._database.read(f"{_WAITING} AND ({holds}) ORDER BY asked", self._location, *texts))
 
     async def get(self, id: str) -> Question | None:
         return next(iter(_living(await self._database.read(f"{_WAITING} AND id = ?", self._location, id))), None)

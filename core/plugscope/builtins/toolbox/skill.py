@@ -19,9 +19,9 @@ class LoadSkill:
 @Plugin.define("plugscope.tool.skill")
 async def plugin(ctx: Context) -> None:
     async def load(input: LoadSkill, call: ToolCall) -> str:
-        skills = {skill.id: skill for skill in await ctx.skill.list() if not skill.hidden}
-        if (skill := skills.get(input.name)) is None:
-            raise ToolError(f"There is no skill {input.name!r}.{suggest(input.name, [*skills])}")
+        if (skill := await ctx.skill.get(input.name)) is None or skill.hidden:
+            known = [skill.id for skill in await ctx.skill.list() if not skill.hidden]
+            raise ToolError(f"There is no skill {input.name!r}.{suggest(input.name, known)}")
         return skill.body if skill.folder is None else f"[This skill's files are in {skill.folder}]\n\n{skill.body}"
 
     tool = Tool(
