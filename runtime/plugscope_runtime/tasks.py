@@ -23,9 +23,9 @@ _EAGER_TASKS = sys.version_info >= (3, 13)
 
 def running_trio() -> Any:
     """The trio module if it runs this task, or else None. Never imports it."""
-    trio: Any = sys.modules.get("trio")
-    # Another thread may be half way through importing it.
-    return trio if trio is not None and hasattr(trio, "lowlevel") and trio.lowlevel.in_trio_task() else None
+    # trio tells sniffio, which answers several times sooner. Another thread may be half way through importing it.
+    running = getattr(sys.modules.get("sniffio"), "thread_local", None)
+    return sys.modules["trio"] if running is not None and running.name == "trio" else None
 
 
 def cancel_scope() -> anyio.CancelScope:
