@@ -49,7 +49,8 @@ def run_rest(
     token = set_ambient(handler.member.environment)
     try:
         try:
-            if (result := (yield from steps(result))) is not None:
+            first: Any = result if type(result) is CoroutineType else steps(result)
+            if (result := (yield from first)) is not None:
                 _refuse_error(result)
         except BaseException as error:
             _judge(point, handler, error)
