@@ -39,8 +39,8 @@ class Cleanup:
     """
 
     __slots__ = (
-        "__weakref__", "_abandoned", "_children", "_errors", "_exit", "_fibers", "_parent", "_running", "_stack",
-        "_task", "_unwinding", "_unwound", "_waiters", "closed", "deadline", "name",
+        "__weakref__", "_abandoned", "_children", "_errors", "_exit", "_fibers", "_on_crash", "_parent", "_running",
+        "_stack", "_task", "_unwinding", "_unwound", "_waiters", "closed", "deadline", "name",
     )  # fmt: skip
 
     name: str
@@ -49,6 +49,7 @@ class Cleanup:
     _exit: Exit[Any, Any] | None
     _unwinding: bool
     _task: object
+    _on_crash: Callable[[BaseException], None] | None
     _unwound: Latch | None  # made by the first who has to wait for that to end
     _parent: Cleanup | None
     _waiters: tuple[Cleanup, ...]  # scopes whose own code is waiting for this one to close
@@ -208,7 +209,8 @@ class Cleanup:
 
     def _end(self) -> None:
         self.closed, self._unwinding = True, False
-        self._task = None  # which refers to this scope, and would leave it to the cycle collector
+        # The task would make a cycle. And asyncio keeps a cancelled timer's context, with this scope, for a while.
+        self._task = self._on_crash = None
         if self._unwound is not None:
             self._unwound.set()
             self._unwound = None

@@ -54,7 +54,7 @@ class Scope(Cleanup):
     `on_crash` takes the errors of crashed tasks, which otherwise interrupt the `async with` block that holds the scope.
     """
 
-    __slots__ = ("_block", "_depth", "_on_crash")
+    __slots__ = ("_block", "_depth")
     _parent: Scope | None
 
     def __init__(
