@@ -151,8 +151,8 @@ async def storage(trial):
             async with anyio.create_task_group() as writers:
                 for key in keys:
                     writers.start_soon(_awaited, values.set(key, {"name": key}))
-        with trial.timing("storage: get one of n", CALLS):
-            for key in keys[-CALLS:]:
+        with trial.timing("storage: get one of n", 10 * CALLS):  # fewer are lost in the noise of waking a thread
+            for key in keys[-10 * CALLS :]:
                 assert await values.get(key) == {"name": key}
         with trial.timing("storage: scan n, by pages", trial.size):
             seen = []
