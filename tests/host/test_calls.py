@@ -301,3 +301,16 @@ async def test_tools_that_are_denied_outright_are_listed_but_not_offered(tmp_pat
         assert {"say", "never"} & {tool.id for tool in await here.tool.offered()} == {"say"}
         assert await here.tool.get("never")
         assert await here.tool.offered("nobody") == []
+
+
+async def test_the_last_value_of_a_repeated_key_counts(tmp_path):
+    @attrs.frozen
+    class Amount:
+        n: int
+
+    async def show(input, call):
+        return str(input.n)
+
+    async with opened(tmp_path, giving(Tool(name="show", input=Amount, execute=show))) as (_, here):
+        assert (await here.tool.call("show", '{"n": "one", "n": 2}')).content == "2"
+        assert isinstance((await run(here.tool.call("show", '{"n": 2, "n": "one"}'))).failure(), InvalidInput)

@@ -76,6 +76,8 @@ class Schema:
         try:
             return self._build(text or encode(data))
         except (ValueError, TypeError) as error:  # the class's own validators
+            if text:  # it may be about the first value of a repeated key, which does not count
+                return self.load(data)
             if hasattr(error, "errors"):  # pydantic's text would quote the input
                 raise Mismatch("; ".join(f"{_path(e['loc'])}: {e['msg']}" for e in error.errors())) from None
             raise Mismatch(str(error)) from None
