@@ -68,16 +68,14 @@ class Schema:
         if not self._valid(data):
             raise Mismatch(self._explain(data))
 
-    def load(self, data: Any, text: str | None = None) -> Any:
-        """Check JSON data, and build the class from it if there is one. `text` is what it was decoded from."""
+    def load(self, data: Any) -> Any:
+        """Check JSON data, and build the class from it if there is one."""
         self.check(data)
         if self._build is None:
             return data
         try:
-            return self._build(text or encode(data))
+            return self._build(encode(data))
         except (ValueError, TypeError) as error:  # the class's own validators
-            if text:  # it may be about the first value of a repeated key, which does not count
-                return self.load(data)
             if hasattr(error, "errors"):  # pydantic's text would quote the input
                 raise Mismatch("; ".join(f"{_path(e['loc'])}: {e['msg']}" for e in error.errors())) from None
             raise Mismatch(str(error)) from None

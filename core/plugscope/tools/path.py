@@ -162,14 +162,12 @@ class ToolPath:
     async def _pass(self, event: BeforeTool, call: Call, whole: bool) -> ToolResult[Any]:
         registry = self._registry
         given, malformed = event.input, None
-        text = given if type(given) is str else None
         try:
             event.input = decode(given or "{}") if given is None or type(given) is str else to_data(given)
         except Mismatch as mismatch:
             malformed = mismatch
         self._require_guards()
         if BEFORE in registry.current.hooks:
-            text = None  # a hook may change the input
             try:
                 await registry.fire(BEFORE, event)
             except ToolError as refusal:
@@ -189,7 +187,7 @@ class ToolPath:
         if malformed is not None and event.input is given:
             raise InvalidInput(f"The input for {name} is not usable JSON: {malformed}")
         try:
-            input = prepared.input.load(event.input, text)
+            input = prepared.input.load(event.input)
         except Mismatch as mismatch:
             raise InvalidInput(f"The input for {name} is not valid: {mismatch}") from None
 
