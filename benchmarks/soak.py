@@ -218,7 +218,7 @@ async def _audit(folder: Path, acknowledged: list[list[str]]) -> Counter[str]:
                 for turn in await here.session.turns(id):
                     assert turn.status not in ("queued", "running")
                     # A turn also ends well if only the tool's own write met the full disk.
-                    ran = turn.reply is not None and turn.reply.text.startswith("completed")
+                    ran = turn.reply is not None and turn.reply.text != "crashed The call crashed with StoreError."
                     assert await ctx.storage.get(f"ran {turn.text}", 0) in ((1,) if ran else (0, 1))
                     totals[f"turns {turn.status}"] += 1
             else:
