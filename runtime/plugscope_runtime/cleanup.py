@@ -48,9 +48,9 @@ class Cleanup:
     closed: bool
     _exit: Exit[Any, Any] | None
     _unwinding: bool
+    _unwound: Latch | None  # made by the first who has to wait for that to end
     _task: object
     _on_crash: Callable[[BaseException], None] | None
-    _unwound: Latch | None  # made by the first who has to wait for that to end
     _parent: Cleanup | None
     _waiters: tuple[Cleanup, ...]  # scopes whose own code is waiting for this one to close
     _stack: list[_Finalizer]  # oldest first
@@ -102,8 +102,13 @@ class Cleanup:
             queue += further
         return self in seen
 
+    def _begin(self, exit: Exit[Any, Any]) -> None:
+        if self._exit is None:
+            self._exit = exit
+            self._unwind()
+
     def _unwind(self) -> None:
-        if not (self._stack or self._children or self._fibers):
+        if self._is_empty():
             return self._end()
         # Plain finalizers cannot be cancelled, so they run here, and a scope that holds nothing else needs no task.
         outer, draining = get_ambient(), self._drain(in_task=False)

@@ -178,9 +178,7 @@ class Scope(Cleanup):
                 error = None  # we interrupted the block ourselves, for a crash that is waiting in _errors
         except BaseException as rest:
             error = rest
-        if self._exit is None:
-            self._exit = SUCCEEDED if error is None and not self._errors else self._ending(error)
-            self._unwind()
+        self._begin(SUCCEEDED if error is None and not self._errors else self._ending(error))
         if self._errors or self._unwinding:
             await self._outcome(error)
 
@@ -198,9 +196,7 @@ class Scope(Cleanup):
         can_wait = caller is None or not self._waits_for(caller)
         if can_wait and caller is not None and (self._unwinding or not self.closed):
             self._waiters += (caller,)
-        if self._exit is None:
-            self._exit = self._ending(None) if exit is SUCCEEDED else exit
-            self._unwind()
+        self._begin(self._ending(None) if exit is SUCCEEDED else exit)
         return can_wait
 
     def _require_open(self) -> None:

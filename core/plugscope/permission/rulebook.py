@@ -176,9 +176,9 @@ def _verdict(base: Rules, config: Rules, agent: Definition, session: Rules, ance
 
 def _last(*rules: Rule) -> Rule | None:
     """The last one, except that an untrusted one cannot loosen the last trusted one."""
-    trusted = next((rule for rule in reversed(rules) if rule.trusted), None)
-    if trusted is None or trusted is rules[-1]:
-        return rules[-1] if rules else None
+    if not rules:
+        return None
+    trusted = next((rule for rule in reversed(rules) if rule.trusted), rules[-1])
     return strictest([trusted, rules[-1]])
 
 

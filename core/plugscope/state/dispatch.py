@@ -29,7 +29,7 @@ def run_plain(point: HookPoint[Any], handlers: Iterator[Handler], event: object)
         for handler in handlers:
             try:
                 if (result := handler.fn(event)) is not None:
-                    if type(result) is CoroutineType or is_pending(result):
+                    if is_pending(result):
                         return handler, result
                     _refuse_error(result)
             except BaseException as error:

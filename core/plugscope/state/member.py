@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define
@@ -61,8 +60,6 @@ class Member:
         token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
         try:
             result = fn(*args)
-            if type(result) is CoroutineType:
-                return await result
             return await awaitable(result) if is_pending(result) else result
         except (SystemExit, asyncio.CancelledError) as error:
             self.refuse_stray(error)

@@ -18,7 +18,7 @@ from plugscope_runtime.tasks import Latch
 from .... import extras
 from ....models import Tls
 from ....schema import Schemas
-from ....text import redacted
+from ....text import MASK, redacted
 from .errors import Forgotten, Lost, McpFailure, reason_of
 from .local import LocalServer
 from .offers import Offers
@@ -102,7 +102,7 @@ class Connection:
 
     def redacted(self, text: str) -> str:
         """Servers and libraries quote what they were given."""
-        return redacted(text, secrets_of(self.server), "***")
+        return redacted(text, secrets_of(self.server), MASK)
 
     async def _send(self, send: Callable[[Link], Awaitable[A]]) -> A:
         await self.connect()
