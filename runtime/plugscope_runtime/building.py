@@ -12,6 +12,7 @@ from .graph import Join, Node, Service, chain_of
 from .scope import Scope
 from .services import Environment, ambient, set_ambient
 from .tasks import Latch
+from .tracing import get_tracer
 
 Table = Mapping[Any, Any]
 Step = tuple[str, Node, Service | None]
@@ -81,6 +82,8 @@ class Build:
                         branch = ServiceBranch(self._scope)
                         set_ambient(environment := Environment(sees, branch))
                     key = branch.named = own.key
+                    if (watching := get_tracer()) is not None:
+                        watching.attempting("layer build", key)
                     service = outputs[key] = yield from own.effect.__iter__()
                     if visible.setdefault(key, service) is not service:
                         visible = {**visible, key: service}

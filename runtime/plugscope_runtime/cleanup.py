@@ -76,7 +76,13 @@ class Cleanup:
         self.defer(fn, _THE_EXIT)
 
     def _is_empty(self) -> bool:
-        return not (self._stack or self._children or self._fibers)
+        return not (self._stack or self._children or self._fibers or self._in_use())
+
+    def _in_use(self) -> bool:
+        return False
+
+    async def _outwait_users(self) -> None:
+        """Only a CountedScope has any."""
 
     def _held(self) -> list[object]:
         """The finalizers' functions and the child scopes that have not ended, oldest first."""
@@ -130,10 +136,12 @@ class Cleanup:
         """End all that the scope holds. Unless `in_task`, it stops to ask for one before anything can suspend."""
         stack, children, fibers = self._stack, self._children, self._fibers
         self._unwinding = True
-        while stack or children or fibers:
+        while not self._is_empty():
             try:
                 pending: Any
-                if fibers:
+                if self._in_use():
+                    pending = self._outwait_users()
+                elif fibers:
                     self._running, pending = None, self._end_fibers()
                 elif children and (child := self._child_in_turn()):
                     self._running, pending = child, child._close_in_turn(self)

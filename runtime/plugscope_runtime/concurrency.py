@@ -12,7 +12,7 @@ from returns.result import Failure, Result, Success
 
 from .branches import all_or_nothing
 from .effects import Effect, lazy, name_of, steps
-from .failures import catch, fail, from_result, keeping_ledger, run, wait
+from .failures import catch, fail, from_result, run, tracking_failures, wait
 from .fiber import Fiber
 from .scope import Scope
 from .tasks import Latch, cancel_again, is_ctrl_c, raise_all
@@ -135,7 +135,7 @@ def timeout(effect: Effect[A, E, R], seconds: float, /) -> Effect[A, E | Timeout
 
 def _timeout(effect: _Any, seconds: float) -> Generator[Any, Any, Any]:
     with anyio.move_on_after(seconds):
-        return (yield from keeping_ledger(lazy(all_or_nothing, effect, effect)))
+        return (yield from tracking_failures(lazy(all_or_nothing, effect, effect)))
     yield from fail(TimeoutError(f"{name_of(effect)} did not end in {seconds:g} s"))
 
 

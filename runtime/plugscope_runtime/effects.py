@@ -80,7 +80,10 @@ def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A
 
 
 def has_plain_yield(fn: object) -> bool:
-    """asyncio takes one for a pause, so a cleanup written after it, as in a pytest fixture, would run at once."""
+    """Whether a function has a `yield` that is not a `yield from`.
+
+    asyncio takes one for a pause, so a cleanup written after it, as in a pytest fixture, would run at once.
+    """
     code = fn.__code__.co_code if hasattr(fn, "__code__") else b""
     # The low bits of RESUME's argument say what it follows: 1 is `yield`, 2 is `yield from` and 3 is `await`.
     return any(op == opmap["RESUME"] and arg & 3 == 1 for op, arg in zip(code[::2], code[1::2], strict=True))

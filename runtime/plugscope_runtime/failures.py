@@ -27,23 +27,23 @@ class StrayCancellation(RuntimeError):
 
 
 class _Note:
-    """Lives in `fail`'s frame, and so exactly as long as the error's traceback: a ledger never needs sweeping."""
+    """Lives in `fail`'s frame, and so exactly as long as the error's traceback: nothing needs sweeping."""
 
     __slots__ = ("__weakref__",)
 
 
-class Ledger:
+class TypedFailures:
     """The errors that were raised by `fail` within a block. Kept by identity: an error may be frozen or shared."""
 
     __slots__ = ("_notes", "_token")
 
-    def __enter__(self) -> Ledger:
+    def __enter__(self) -> TypedFailures:
         self._notes: WeakValueDictionary[int, _Note] | None = None
-        self._token = _ledger.set(self)
+        self._token = _typed.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _ledger.reset(self._token)
+        _typed.reset(self._token)
 
     def __contains__(self, error: BaseException) -> bool:
         return self._notes is not None and id(error) in self._notes
@@ -58,15 +58,15 @@ class Ledger:
             self._notes.pop(id(error), None)
 
 
-_ledger: ContextVar[Ledger | None] = ContextVar("plugscope.ledger", default=None)
+_typed: ContextVar[TypedFailures | None] = ContextVar("plugscope.typed_failures", default=None)
 
 
 def exit_of(error: BaseException | None) -> Exit[Any, Any]:
     """How the current block ended, given the exception that is leaving it."""
     if error is None:
         return SUCCEEDED
-    ledger = _ledger.get()
-    meant = ledger is not None and error in ledger
+    typed = _typed.get()
+    meant = typed is not None and error in typed
     if not is_interruption(error):
         return Failed(error) if meant else Crashed(error)
     if meant or is_ctrl_c(error) or is_being_cancelled():
@@ -78,11 +78,11 @@ def exit_of(error: BaseException | None) -> Exit[Any, Any]:
     return Crashed(stray)
 
 
-def keeping_ledger(effect: Effect[A, Any, Any]) -> Generator[Any, Any, A]:
+def tracking_failures(effect: Effect[A, Any, Any]) -> Generator[Any, Any, A]:
     """Run `effect` so that `exit_of` knows its typed failures, even if it was only awaited."""
-    if _ledger.get() is not None:
+    if _typed.get() is not None:
         return (yield from effect)
-    with Ledger():
+    with TypedFailures():
         return (yield from effect)
 
 
@@ -94,8 +94,8 @@ def fail(error: X) -> Effect[Never, X, Never]:
 
 
 def _fail(error: Exception) -> Generator[Any, Any, Never]:
-    ledger = _ledger.get()
-    _note = ledger.note(error) if ledger is not None else None
+    typed = _typed.get()
+    _note = typed.note(error) if typed is not None else None
     raise error
     yield
 
@@ -110,7 +110,7 @@ def waiting(awaitable: object, declared: tuple[type[Exception], ...] = ()) -> Ge
     try:
         return (yield from steps(awaitable))
     except declared as error:
-        _note = (ledger := _ledger.get()) and ledger.note(error)
+        _note = (typed := _typed.get()) and typed.note(error)
         raise
     except Exception as error:
         # The awaited code may have awaited a failing effect, but its type says nothing of that.
@@ -120,21 +120,21 @@ def waiting(awaitable: object, declared: tuple[type[Exception], ...] = ()) -> Ge
 
 def make_defect(error: BaseException) -> None:
     """Count `error` as a defect from here on, however it was raised."""
-    if (ledger := _ledger.get()) is not None:
-        ledger.forget(error)
+    if (typed := _typed.get()) is not None:
+        typed.forget(error)
 
 
 def _attempt(effect: Effect[A, Any, Any], kinds: tuple[type[Exception], ...]) -> Generator[Any, Any, Result[A, Any]]:
-    ledger = Ledger()
+    typed = TypedFailures()
     try:
-        with ledger:
+        with typed:
             return Success((yield from effect))
     except Exception as error:
-        if error not in ledger:
+        if error not in typed:
             raise
         if isinstance(error, kinds):
             return Failure(error)
-        _note = (outer := _ledger.get()) and outer.note(error)
+        _note = (outer := _typed.get()) and outer.note(error)
         raise
 
 
@@ -155,7 +155,7 @@ def outcome(effect: Effect[A, E, R], /) -> Effect[Exit[A, E], Never, R]:
 
 
 def _outcome(effect: Effect[Any, Any, Any]) -> Generator[Any, Any, Exit[Any, Any]]:
-    with Ledger():
+    with TypedFailures():
         try:
             return Succeeded((yield from effect))
         except BaseException as error:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Never, TypeVar
 
 from .effects import Effect, awaitable, is_pending, lazy, steps
 from .exits import Cancelled, Crashed, Exit, Failed, Succeeded
-from .failures import Ledger, exit_of, fail
+from .failures import TypedFailures, exit_of, fail
 from .tasks import Latch, cancel_scope, start_task
 from .tracing import get_tracer
 
@@ -44,7 +44,7 @@ class Fiber(Generic[A_co, E_co]):
 
     async def _run(self, fn: Callable[[], Any]) -> None:
         exit: Exit[Any, Any]
-        with Ledger():
+        with TypedFailures():
             try:
                 with self._cancel:
                     try:

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from .branches import all_or_nothing
 from .building import Build, Plan, Table
 from .effects import Effect, awaitable, lazy, lazy_async, name_of, succeed
-from .failures import keeping_ledger
+from .failures import tracking_failures
 from .graph import Join, Node, Rewrite, Service, draw, keys_of
 from .scope import Scope
 from .services import Need, current_scope, get_ambient, missing, need
@@ -130,7 +130,7 @@ class Layer(Generic[Out, E_co, R_co]):
     def provide(self, effect: Effect[A, E, Out | R], /) -> Effect[A, E | E_co, R | R_co]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
         """Build the services, run `effect` on them, and release them."""
-        return lazy(keeping_ledger, lazy_async(self._provide, effect))
+        return lazy(tracking_failures, lazy_async(self._provide, effect))
 
     async def _provide(self, effect: Effect[Any, Any, Any]) -> Any:
         async with Scope("layer") as scope:

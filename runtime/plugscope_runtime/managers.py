@@ -11,7 +11,7 @@ from typing import Any
 
 from .effects import name_of
 from .exits import SUCCEEDED, Cancelled, Crashed, Exit
-from .failures import Ledger, exit_of
+from .failures import TypedFailures, exit_of
 from .tasks import Latch, cancel_scope, is_interruption, raise_all, start_task
 
 
@@ -19,10 +19,12 @@ class ManagerExited(RuntimeError):
     """An entered context manager left before its scope closed, as one that holds a timeout does."""
 
 
-class Owner:
+class ManagerTask:
     """The task that enters and leaves one manager. It is also the manager's finalizer: calling it leaves."""
 
-    def __init__(self, manager: Any, on_enter: Callable[[Owner], None], on_crash: Callable[[BaseException], None]):
+    def __init__(
+        self, manager: Any, on_enter: Callable[[ManagerTask], None], on_crash: Callable[[BaseException], None]
+    ):
         if not _is_manager(manager) and callable(manager):
             manager = manager()
         self.__qualname__ = name_of(getattr(manager, "gen", manager))  # a @contextmanager goes by its function's name
@@ -73,15 +75,15 @@ class Owner:
 
     async def _own(self) -> None:
         ending: Exit[Any, Any] = SUCCEEDED
-        with Ledger() as ledger:
+        with TypedFailures() as typed:
             try:
                 with self._stop_entry, self._stop_exit:
                     if hasattr(self._manager, "__aenter__"):
                         async with self._manager as value:
-                            await self._hold(value, ledger)
+                            await self._hold(value, typed)
                     else:
                         with self._manager as value:
-                            await self._hold(value, ledger)
+                            await self._hold(value, typed)
             except BaseException as error:
                 ending = exit_of(_without(error, self._shown.error))
         if not self._entered or self._released.is_set:
@@ -91,7 +93,7 @@ class Owner:
         self._answered.set()
         self._done.set()
 
-    async def _hold(self, value: Any, ledger: Ledger) -> None:
+    async def _hold(self, value: Any, typed: TypedFailures) -> None:
         self._stop_exit.shield = True
         self._entered, self._value = True, value
         self._on_enter(self)
@@ -99,7 +101,7 @@ class Owner:
         await self._released.wait()
         if self._shown.error is not None:
             # Noted, so that a Scope inside the manager ends in the same way as ours.
-            _note = isinstance(self._shown, Crashed) or ledger.note(self._shown.error)
+            _note = isinstance(self._shown, Crashed) or typed.note(self._shown.error)
             raise self._shown.error
 
 

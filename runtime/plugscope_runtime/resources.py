@@ -9,10 +9,11 @@ from typing import Any, Never, TypeVar, overload
 from .branches import ServiceBranch
 from .effects import Effect, is_pending, lazy, lazy_async, name_of, steps
 from .exits import Exit
-from .failures import keeping_ledger, make_defect, wait
+from .failures import make_defect, tracking_failures, wait
 from .fiber import Fiber
 from .scope import Manager, Scope
 from .services import current_scope, get_ambient
+from .tracing import get_tracer
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -25,7 +26,7 @@ def scoped(effect: Effect[A, E, Scope], /) -> Effect[A, E, Never]: ...
 def scoped(effect: Effect[A, E, Scope | R], /) -> Effect[A, E, R]: ...
 def scoped(effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
     """Run `effect` in a new Scope, which closes when it ends."""
-    return lazy(keeping_ledger, lazy_async(_scoped, effect))
+    return lazy(tracking_failures, lazy_async(_scoped, effect))
 
 
 async def _scoped(effect: Effect[Any, Any, Any]) -> Any:
@@ -60,6 +61,8 @@ class _Acquiring(Effect[Any, Any, Any]):
         given = get_ambient()._scope
         if type(given) is not ServiceBranch:
             given = current_scope()  # with none, nothing must be acquired
+        if (watching := get_tracer()) is not None:
+            watching.attempting("acquisition", self._get)
         if callable(get := self._get):
             try:
                 if type(value := get()) is CoroutineType:

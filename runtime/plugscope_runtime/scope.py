@@ -15,7 +15,7 @@ from .effects import Effect, lazy, name_of
 from .exits import SUCCEEDED, Crashed, Exit, Failed
 from .failures import exit_of, wait
 from .fiber import Fiber
-from .managers import Owner
+from .managers import ManagerTask
 from .services import Environment, get_ambient
 from .tasks import cancel_scope, is_ctrl_c
 from .tracing import get_tracer
@@ -87,7 +87,9 @@ class Scope(Cleanup):
     async def enter(self, manager: Manager[A] | Callable[[], Manager[A]], /) -> A:
         """Enter a context manager, and leave it when the scope closes. It sees the scope's error but cannot stop it."""
         self._require_open()
-        owner = Owner(manager, self.on_exit, self._crash)
+        if (watching := get_tracer()) is not None:
+            watching.attempting("acquisition", manager)
+        owner = ManagerTask(manager, self.on_exit, self._crash)
         self._start(owner.start)
         try:
             value: A = await owner.entered()
@@ -122,15 +124,23 @@ class Scope(Cleanup):
         on_crash: Callable[[BaseException], None] | None = None,
     ) -> Scope:
         """A scope that closes with this one, in its turn among the finalizers, unless it has closed before."""
+        self._require_room(name)
+        child = Scope(name, deadline=deadline, on_crash=on_crash)
+        self._adopt(child)
+        return child
+
+    def _require_room(self, name: str) -> None:
         self._require_open()
         if self._depth >= MAX_DEPTH:
             raise RecursionError(
                 f"{name} would be more than {MAX_DEPTH} scopes deep. Make it a child of an outer scope."
             )
-        child = Scope(name, deadline=self.deadline if deadline is None else deadline, on_crash=on_crash)
+
+    def _adopt(self, child: Scope) -> None:
         child._parent, child._depth = self, self._depth + 1
+        if child.deadline is None:
+            child.deadline = self.deadline
         child._attach()
-        return child
 
     async def close(self, exit: Exit[Any, Any] | None = None, /) -> None:
         """End the tasks, run the finalizers, and raise what went wrong in them, unless another caller already has.
@@ -242,14 +252,20 @@ class Scope(Cleanup):
         self._fibers.pop(fiber, None)
 
     def _crash(self, error: BaseException) -> None:
+        if self.closing:
+            self._errors.append(error)
+        else:
+            self._escalate(error)
+
+    def _escalate(self, error: BaseException) -> None:
         """Hand the error to the nearest scope that somebody is attending."""
-        if self._on_crash is not None and not self.closing and not is_ctrl_c(error):
+        if self._on_crash is not None and not is_ctrl_c(error):
             try:
                 return self._on_crash(error)
             except BaseException as worse:
                 error = BaseExceptionGroup(f"a crash in {self.name}, and its on_crash", [error, worse])
-        if self._block is None and self._parent is not None and not self.closing:
+        if self._block is None and self._parent is not None:
             return self._parent._crash(error)
         self._errors.append(error)
-        if self._block is not None and not self.closing:
+        if self._block is not None:
             self._block.cancel()

@@ -67,7 +67,9 @@ class Environment:
 
 
 NO_SERVICES = Environment()
+"""The environment of code that was given none: no service, and no Scope."""
 ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=NO_SERVICES)
+"""The environment of the running code. `get_ambient` and `set_ambient` are its `get` and `set`."""
 # Python binds an imported object's method anew at each call, which doubles the cost of these.
 get_ambient, set_ambient = ambient.get, ambient.set
 
@@ -102,6 +104,7 @@ def missing(key: object) -> MissingService:
 
 
 def current_scope() -> Scope:
+    """The Scope of the running effect. Raises `MissingService` if it has none."""
     scope = ambient.get().scope
     if scope is None:
         raise MissingService(f"{_asker()} needs a Scope to own what it acquires. Run it through `scoped(...)`.")

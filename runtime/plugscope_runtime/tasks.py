@@ -85,6 +85,7 @@ def is_ctrl_c(error: BaseException | None) -> bool:
 
 
 def is_cancellation(error: BaseException) -> bool:
+    """Whether this is a cancellation, and nothing else."""
     return is_interruption(error) and not is_ctrl_c(error)
 
 
@@ -136,11 +137,13 @@ class Latch:
         self._event: anyio.Event | None = None
 
     def set(self) -> None:
+        """Wake all who wait, now and later."""
         self.is_set = True
         if self._event is not None:
             self._event.set()
 
     async def wait(self) -> None:
+        """Wait until it is set. If it is already, this does not suspend."""
         if not self.is_set:
             if self._event is None:
                 self._event = anyio.Event()

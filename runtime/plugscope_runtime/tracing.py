@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 
 class Tracer(Protocol):
     def created(self, thing: Any) -> None:
         """A Scope or a Fiber has been made."""
+
+    def attempting(self, kind: Literal["acquisition", "layer build"], what: object) -> None:
+        """A getter is about to be called, a manager entered or a service built. What this raises is that step's error.
+
+        `what` is the getter, the manager or the function that makes it, or the service's key.
+        """
 
     def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Any:
         """A finalizer is being added to `scope`. The result takes its place."""

@@ -127,6 +127,9 @@ class _Tracer:
         if self.outer:
             self.outer.created(thing)
 
+    def attempting(self, kind: Literal["acquisition", "layer build"], what: object) -> None:
+        pass
+
     def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Callable[..., Any]:
         resource = Resource(self._recorder, Alive("finalizer", name_of(finalizer), origin=self.here()), scope)
         fn = self.outer.registered(scope, finalizer) if self.outer else finalizer

@@ -1,0 +1,20 @@
+"""What the runtime's own tools are made of, for those who build more of them. Applications need none of it.
+
+sharing        CountedScope
+callbacks      is_pending, steps, awaitable, has_plain_yield, name_of
+new effects    lazy, waiting
+environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
+tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio
+"""
+
+from .counted import CountedScope
+from .effects import awaitable, has_plain_yield, is_pending, lazy, name_of, steps
+from .failures import waiting
+from .services import NO_SERVICES, ambient, current_scope, get_ambient, set_ambient
+from .tasks import Latch, cancel_scope, is_being_cancelled, is_interruption, running_trio
+
+__all__ = [
+    "NO_SERVICES", "CountedScope", "Latch", "ambient", "awaitable", "cancel_scope", "current_scope", "get_ambient",
+    "has_plain_yield", "is_being_cancelled", "is_interruption", "is_pending", "lazy", "name_of", "running_trio",
+    "set_ambient", "steps", "waiting",
+]  # fmt: skip
