@@ -20,7 +20,7 @@ from pathlib import Path
 import anyio
 import httpx2
 
-from tests.models.loopback import Loopback, says
+from tests.agent.models.loopback import Loopback, says
 from tests.postgres import cluster
 from tests.support import write
 

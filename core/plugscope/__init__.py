@@ -14,9 +14,10 @@
 Plugins import `plugscope_api`, not this.
 """
 
+from plugscope.kernel import VERSION as __version__
+from plugscope.kernel import Timeouts
+
 from .host import Host
 from .location import Location
-from .settings import VERSION as __version__
-from .settings import Timeouts
 
 __all__ = ["Host", "Location", "Timeouts", "__version__"]

@@ -12,6 +12,17 @@ import anyio
 from returns.result import Failure, Result
 from typing_extensions import TypeVar
 
+from plugscope.kernel import (
+    EventBus,
+    Importer,
+    Schemas,
+    SdkPlugins,
+    Settings,
+    Timeouts,
+    Watcher,
+    is_working_copy,
+    require_layer,
+)
 from plugscope_api import (
     Answer,
     ConfigError,
@@ -33,17 +44,12 @@ from plugscope_api import (
 from plugscope_api.domain import suggest
 from plugscope_runtime import Alive, Environment, Fiber, Gen, Layer, Need, Scope, effect, layer, need, subscope
 
+from .agent.models import Tls
+from .agent.sessions import keeper
+from .agent.tools import ToolThreads
+from .kernel import Journal
 from .location import Location, Site
-from .models import Tls
-from .paths import is_working_copy
-from .plugins import Importer, SdkPlugins, Watcher
-from .plugins.instance import require_layer
-from .schema import Schemas
-from .sessions import keeper
-from .settings import Settings, Timeouts
-from .state import EventBus
-from .store import Database, Journal, open_store
-from .tools import ToolThreads
+from .store import Database, open_store
 
 if TYPE_CHECKING:
     from psycopg_pool import AsyncConnectionPool
@@ -84,7 +90,11 @@ def _importer() -> Gen[Importer, Never, Scope]:
 
 
 def _services(settings: Settings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
-    store = layer(Database).build(open_store()).then(keeper)
+    store = (
+        layer(Database)
+        .build(open_store(settings.data / "store.db" if settings.store is None else settings.store))
+        .then(keeper)
+    )
     return (
         layer(Settings).value(settings).then(store | layer(Watcher).build(_watcher()))
         | layer(Importer).build(_importer())

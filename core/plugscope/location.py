@@ -8,6 +8,23 @@ from typing import Any, Never
 
 from attrs import define, field
 
+from plugscope.kernel import (
+    Activation,
+    EventBus,
+    Importer,
+    Operations,
+    Prepare,
+    Registry,
+    Schemas,
+    SdkPlugins,
+    Selector,
+    Settings,
+    Starter,
+    Table,
+    Watcher,
+    Work,
+    make_context,
+)
 from plugscope_api import TOOLS, Domain, HookPoint, HostClosed, LocationRef, Registration
 from plugscope_api.context import Handle
 from plugscope_api.port import later
@@ -17,15 +34,9 @@ from plugscope_runtime.effects import steps
 from plugscope_runtime.services import current_scope
 from plugscope_runtime.tasks import is_interruption
 
-from . import builtins, models, permission, sessions, tools
-from .config import load_config
-from .context import Operations, make_context
+from .agent import builtins, models, permission, sessions, tools
+from .agent.config import load_config
 from .log import logger, trace
-from .plugins import Activation, Importer, SdkPlugins, Selector, Starter, Watcher
-from .schema import Schemas
-from .settings import Settings
-from .state import EventBus, Registry, Table, Work
-from .state.generation import Prepare
 from .store import Database
 
 
@@ -139,7 +150,9 @@ class Site:
             selector,
             sdk,
             core[Watcher],
-            lambda seen: load_config(self.ref, settings, self.config, self.trust, seen),
+            lambda seen: load_config(
+                self.ref, settings, [] if self.config is None else [self.config], self.trust, seen
+            ),
         )
         return Running(scope, operations, activation)
 

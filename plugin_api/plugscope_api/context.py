@@ -12,28 +12,28 @@ from plugscope_runtime import Effect, Scope
 from plugscope_runtime.effects import lazy
 
 from .activation import Plugins
-from .agent import Agents, PluginAgents
-from .command import Commands, PluginCommands
+from .agent.agents import Agents, PluginAgents
+from .agent.command import Commands, PluginCommands
+from .agent.integration import Integrations, PluginIntegrations
+from .agent.mcp import McpServers, PluginMcpServers
+from .agent.model import Models, PluginModels, PluginProtocols, PluginProviders, Providers
+from .agent.permission import Permissions, PluginPermissions
+from .agent.reference import PluginReferences, References
+from .agent.session import PluginSessions, Sessions
+from .agent.shell import PluginShell
+from .agent.skill import PluginSkills, Skills
+from .agent.tool import PluginTools, Tools
+from .agent.vcs import PluginVcs, Vcs
+from .agent.websearch import PluginWebSearch, WebSearch
+from .agent.worktree import PluginWorktrees, Worktrees
 from .domain import Domain, Rec
 from .event import Events, PluginEvents
 from .explain import Explain
 from .hooks import Hook, HookPoint
-from .integration import Integrations, PluginIntegrations
 from .location import LocationRef
-from .mcp import McpServers, PluginMcpServers
-from .model import Models, PluginModels, PluginProtocols, PluginProviders, Providers
-from .permission import Permissions, PluginPermissions
 from .port import CustomDomain, CustomReader, Port, Registration, Surface
-from .reference import PluginReferences, References
 from .rpc import PluginRpcs, Rpcs
-from .session import PluginSessions, Sessions
-from .shell import PluginShell
-from .skill import PluginSkills, Skills
 from .storage import Storage
-from .tool import PluginTools, Tools
-from .vcs import PluginVcs, Vcs
-from .websearch import PluginWebSearch, WebSearch
-from .worktree import PluginWorktrees, Worktrees
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

@@ -9,8 +9,8 @@ from attrs import frozen
 
 from plugscope_runtime import Effect
 
+from .agent.permission import Decision, Verdict
 from .domain import Domain
-from .permission import Decision, Verdict
 from .port import Surface, operation
 
 __all__ = ["Change", "ExplainedHook", "ExplainedPermission", "ExplainedRecord", "HookSite", "NothingToExplain"]

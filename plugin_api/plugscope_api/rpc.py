@@ -16,10 +16,10 @@ from attrs import field, frozen
 from plugscope_runtime import Effect, Op, Scope
 from plugscope_runtime.effects import lazy
 
+from .agent.tool import JsonSchema
 from .domain import Domain, Editor
 from .event import Event, EventStream, Gap
 from .port import Registration, Surface, operation
-from .tool import JsonSchema
 
 __all__ = [
     "Method", "Rpc", "RpcCall", "RpcDescription", "RpcError", "RpcEvent", "RpcInvalid", "RpcServer", "RpcUnavailable",

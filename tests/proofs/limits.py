@@ -19,12 +19,12 @@ import anyio
 
 from plugscope_api import Gap, Plugin, SessionCreated, Tool, ToolResult
 from plugscope_runtime import Scope
-from tests.interop.common import config as with_servers
-from tests.interop.common import local
-from tests.models.asking import ask, served
-from tests.models.loopback import Raw, chunk
-from tests.sessions.fakes import Fake, Gate, use
-from tests.sources.repositories import repository, serving
+from tests.agent.interop.common import config as with_servers
+from tests.agent.interop.common import local
+from tests.agent.models.asking import ask, served
+from tests.agent.models.loopback import Raw, chunk
+from tests.agent.sessions.fakes import Fake, Gate, use
+from tests.agent.sources.repositories import repository, serving
 from tests.support import giving, opened, saying, write
 
 MIB = 1 << 20

@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from plugscope_api import Context, ContextClosed, Plugin
-from tests.models.asking import served
-from tests.models.loopback import refuses, says
+from tests.agent.models.asking import served
+from tests.agent.models.loopback import refuses, says
 from tests.support import opened
 
 

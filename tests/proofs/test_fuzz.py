@@ -8,14 +8,15 @@ from random import Random
 import pytest
 from hypothesis import settings
 
-from plugscope.builtins.configured.template import Template
-from plugscope.config import Seen, load_config
-from plugscope.config.showing import leaves_of
-from plugscope.settings import Settings
+from plugscope.agent.builtins.configured.template import Template
+from plugscope.agent.config import load_config
+from plugscope.agent.config.showing import leaves_of
+from plugscope.agent.settings import HostSettings
+from plugscope.kernel import Seen
 from plugscope_api import CommandError, ConfigError, LocationRef, ModelError, ToolReply, ToolUse
-from tests.config.test_files import V1, V2, places
-from tests.models.asking import echo, hooking, served
-from tests.models.loopback import PROTOCOLS, Raw, anthropic_events, chunk, openai_events, says
+from tests.agent.config.test_files import V1, V2, places
+from tests.agent.models.asking import echo, hooking, served
+from tests.agent.models.loopback import PROTOCOLS, Raw, anthropic_events, chunk, openai_events, says
 from tests.support import giving, write
 
 SECRET = 'hunter2"\\ {env:HOME} }\n'
@@ -65,7 +66,7 @@ def soup(chance, pieces, most):
 
 
 def load(folder, trust):
-    return load_config(LocationRef(folder, project=folder), Settings(), None, trust, Seen())
+    return load_config(LocationRef(folder, project=folder), HostSettings(), (), trust, Seen())
 
 
 def test_mangled_config_loads_or_is_refused_and_no_message_holds_what_was_substituted(tmp_path, monkeypatch):

@@ -15,8 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 from returns.result import Success
 
-from plugscope.plugins.round import Roster, Round
-from plugscope.state.generation import Builder
+from plugscope.kernel.plugins.round import Roster, Round
+from plugscope.kernel.state.generation import Builder
 from plugscope_api import Agent, RestoreFailed, RolledBack
 from tests.proofs.world import FATAL, FAULTS, FILES, GUARDS, IDS, SDK, Version, World
 

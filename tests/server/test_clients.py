@@ -4,9 +4,9 @@ import anyio
 
 from plugscope import Timeouts
 from plugscope_api import Tool
+from tests.agent.sessions.fakes import Fake, Gate, use
 from tests.postgres import run_sql
 from tests.server.clients import served, types
-from tests.sessions.fakes import Fake, Gate, use
 from tests.support import giving, opened, saying, until
 
 
@@ -39,7 +39,7 @@ async def test_a_stream_resumes_on_another_worker_with_nothing_missed_or_repeate
 
 
 async def test_a_stream_says_how_many_events_can_no_longer_be_had(tmp_path, shared_store, monkeypatch):
-    monkeypatch.setattr("plugscope.store.journal.KEPT", 300)
+    monkeypatch.setattr("plugscope.kernel.journal.KEPT", 300)
     async with served(tmp_path, reporting(699), store=shared_store) as api:
         await api("tool.call", tool="report")
         await api("session.create")

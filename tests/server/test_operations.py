@@ -12,8 +12,8 @@ from starlette.routing import Mount
 from plugscope import Location
 from plugscope_api import Image, Method, ModelError, Plugin, Rpc, RpcError, Text, Tool, ToolError
 from plugscope_api.context import Attached
+from tests.agent.sessions.fakes import Fake, use
 from tests.server.clients import served
-from tests.sessions.fakes import Fake, use
 from tests.support import ROOT, giving, saying
 
 ANN = {"authorization": "Bearer ann"}

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, RootModel
 
 from plugscope.server import Tenant
 from plugscope_api import Plugin, Tool, ToolResult
+from tests.agent.sessions.fakes import Fake, agents, use
 from tests.server.clients import served, types
-from tests.sessions.fakes import Fake, agents, use
 from tests.support import giving, saying, until
 
 ASKS = {"permission": {"say": "ask"}}

@@ -11,10 +11,10 @@ from psycopg_pool import AsyncConnectionPool
 
 from plugscope import Host
 from plugscope_api import StoreError
-from tests.host.test_storage import storage
+from tests.agent.sessions.fakes import Fake, Gate, statuses, use
+from tests.kernel.test_storage import storage
 from tests.postgres import run_sql
 from tests.server.clients import served
-from tests.sessions.fakes import Fake, Gate, statuses, use
 from tests.support import giving, opened, saying, until
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from plugscope_api import Question, Reject
-from plugscope_api.permission import Answer
+from plugscope_api.agent.permission import Answer
 
 from .terminal import complain
 

@@ -3,12 +3,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ..config import Seen
-from ..config.checking import json_schema
-from ..config.loading import Loading
-from ..config.showing import settings_of
+from ..agent.config.checking import json_schema
+from ..agent.config.loading import Loading
+from ..agent.config.showing import settings_of
+from ..agent.settings import HostSettings
 from ..host import find_location
-from ..settings import Settings
+from ..kernel import Seen
 from .project import HERE, Json, Project
 from .terminal import Failed, brief, complain, show, show_json, show_table
 
@@ -27,7 +27,7 @@ def command(
         show(jsonlib.dumps(json_schema(), indent=2))
         return
     location = find_location(project.directory, None)
-    loading = Loading(location, Settings(user_config=True), None, project.trust or None, Seen())
+    loading = Loading(location, HostSettings(user_config=True), (), project.trust or None, Seen())
     config, settings = loading.config(), settings_of(loading.documents)
     problems = config.problems
     if json:

@@ -12,13 +12,14 @@ from rich.console import Console
 from rich.text import Text
 
 from plugscope import Host, Location
+from plugscope.kernel import scan
 from plugscope_api import ConfigChanged, ConfigError, DuplicateId, PluginDegraded, PluginSettled, PluginStatus
 from plugscope_runtime import Alive
 
-from ..config import Seen, load_config
+from ..agent.config import load_config
+from ..agent.settings import HostSettings
 from ..host import find_location
-from ..plugins.scan import scan
-from ..settings import Settings
+from ..kernel import Seen
 from .project import HERE, Project
 from .status import summary
 from .terminal import harmless
@@ -59,7 +60,7 @@ async def _opened(host: Host, project: Project, screen: "_Screen") -> Location:
         seen = Seen()
         with suppress(ConfigError):
             ref = find_location(project.directory, None)
-            scan(load_config(ref, Settings(user_config=True), None, project.trust or None, seen), seen)
+            scan(load_config(ref, HostSettings(user_config=True), (), project.trust or None, seen), seen)
         try:
             return await host.location(project.directory)
         except (ConfigError, DuplicateId) as error:

@@ -13,6 +13,7 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from plugscope import Location, __version__
+from plugscope.kernel import to_data, to_wire
 from plugscope_api import (
     BeforeTool,
     ConfigChanged,
@@ -26,11 +27,9 @@ from plugscope_api import (
     ToolError,
     ToolProgress,
 )  # fmt: skip
-from plugscope_api.mcp import CLIENTS
+from plugscope_api.agent.mcp import CLIENTS
 
 from ..log import trace
-from ..schema import to_data
-from ..wire import to_wire
 from .project import Project, report
 from .terminal import complain
 from .traces import readable

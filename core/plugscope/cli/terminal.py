@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from ..wire import to_json
+from plugscope.kernel import to_json
+
 from .traces import readable
 
 _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ..config.trust import set_trust
+from ..agent.config.trust import set_trust
+from ..agent.settings import HostSettings
 from ..host import find_location
-from ..settings import Settings
 from .terminal import Failed, show
 
 
@@ -25,7 +25,7 @@ def command(
     """
     root = find_location(directory, None).project
     try:
-        set_trust(root, Settings(), trusted=not revoke)
+        set_trust(root, HostSettings(), trusted=not revoke)
     except OSError as error:
         raise Failed(f"The choice cannot be recorded: {error}") from None
     show(f"{root} is not trusted." if revoke else f"{root} is trusted. `plugscope trust --revoke` undoes this.")

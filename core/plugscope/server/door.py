@@ -7,7 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from ..schema import Mismatch, decode
+from plugscope.kernel import Mismatch, decode
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 

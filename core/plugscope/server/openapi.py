@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from plugscope import __version__
+from plugscope.kernel import Definitions, Json
 from plugscope_api import RpcError
 
-from ..wire import Definitions, Json
 from .refusal import REFUSALS
 from .table import Operation, events, status_of
 

@@ -6,10 +6,10 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from plugscope.kernel import to_json
 from plugscope_api import HostClosed, StoreError, Unavailable
 
 from ..log import logger, trace
-from ..wire import to_json
 
 REFUSALS: Mapping[int, tuple[str, str]] = {
     400: ("BadRequest", "The body is not JSON, or does not match the operation's schema."),

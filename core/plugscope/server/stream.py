@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Send
 
+from plugscope.kernel import to_json
 from plugscope_api import Gap, HostClosed
 
+from ..kernel import Journal
 from ..log import logger, trace
-from ..store import Journal
-from ..wire import to_json
 from .tenant import Tenant
 
 HEARTBEAT_SECONDS = 5

@@ -8,13 +8,11 @@ from typing import Any, Never, get_args, get_type_hints
 from starlette.exceptions import HTTPException
 
 import plugscope_api
+from plugscope.kernel import Definitions, Json, Mismatch, Schema, from_wire, to_wire
 from plugscope_api import Event, RpcError
 from plugscope_api.context import Handle, surfaces_of
 from plugscope_api.port import Reader, Surface
 from plugscope_runtime import Effect
-
-from ..schema import Mismatch, Schema
-from ..wire import Definitions, Json, from_wire, to_wire
 
 
 class Operation:

@@ -7,11 +7,10 @@ import re
 from typing import Any
 
 from plugscope_api import StoreError
-from plugscope_runtime import Gen, Need, Scope, catch, effect, need, subscope
+from plugscope_runtime import Gen, Scope, catch, effect, subscope
 from plugscope_runtime.tasks import running_trio
 
 from ..extras import require
-from ..settings import Settings
 from .database import Database
 from .sqlite import Sqlite
 
@@ -19,9 +18,7 @@ _KINDS = 'a store is a SQLite file, ":memory:", a postgresql:// URL or an open p
 
 
 @effect
-def open_store() -> Gen[Database, StoreError, Need[Settings] | Scope]:
-    settings = yield from need(Settings)
-    store = settings.data / "store.db" if settings.store is None else settings.store
+def open_store(store: Any) -> Gen[Database, StoreError, Scope]:
     return (yield from catch(StoreError).wait(_open(store, (yield from subscope("store")))))
 
 

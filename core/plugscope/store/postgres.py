@@ -17,7 +17,7 @@ from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool
 
 from plugscope_api import StoreError
-from plugscope_api.reference import without_secrets
+from plugscope_api.secrets import without_secrets
 from plugscope_runtime import Scope
 from plugscope_runtime.tasks import Latch
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
+from plugscope.kernel import to_data
 from plugscope_api import (
     Context,
     Editor,
@@ -22,9 +23,7 @@ from plugscope_api import (
     Reject,
     WireProtocol,
 )
-from plugscope_api.permission import Answer
-
-from ..schema import to_data
+from plugscope_api.agent.permission import Answer
 
 MODEL = "script/kit"
 

@@ -9,12 +9,11 @@ from typing import Any
 
 from attrs import frozen
 
+from plugscope.kernel import ENTRY_POINTS, Importer, exported, import_installed, import_namespace, take
 from plugscope_api import Plugin
 from plugscope_runtime import Scope
 
-from ..config import Seen
-from ..plugins.importer import ENTRY_POINTS, Importer, exported, import_installed, import_namespace
-from ..plugins.snapshot import take
+from ..kernel import Seen
 
 
 @frozen

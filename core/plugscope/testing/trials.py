@@ -15,12 +15,12 @@ from returns.result import Failure
 
 import plugscope_api
 from plugscope import Timeouts
+from plugscope.kernel import import_aside
 from plugscope_api import Domain, DuplicateId, Plugin, PluginFailure, PluginStatus, RestoreFailed, RolledBack
 from plugscope_runtime import Scope
 from plugscope_runtime.testing import Recorder, cancellation_sweep
 from plugscope_runtime.testing.frames import package_of
 
-from ..plugins.importer import import_aside
 from .clock import advance
 from .findings import OUTSIDE, SHARED, STARTING, Fault, Name, Report, Trial, describe, of_leak, place
 from .kit import Kit, KitOptions, watched

@@ -1,0 +1,1 @@
+"""The agent: the extension that makes a Kernel a Host."""

@@ -1,0 +1,118 @@
+"""Serves `ctx.rpc`: finds the handler, and checks all that goes in and comes out."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Never
+from weakref import WeakKeyDictionary
+
+from plugscope.kernel import EventBus, Generation, Mismatch, Registry, Schema, Schemas, serve, to_data
+from plugscope_api import (
+    Context,
+    Method,
+    Plugin,
+    RpcCall,
+    RpcDescription,
+    RpcError,
+    RpcEvent,
+    RpcInvalid,
+    RpcUnavailable,
+    Signal,
+)
+from plugscope_api.domain import suggest
+from plugscope_api.rpc import RPCS, Served
+from plugscope_runtime import Gen, Need, Scope, need
+
+
+def prepare(schemas: Schemas, served: Served) -> list[Schema]:
+    """Compiles a definition's schemas when it is registered, so that a bad one fails there and then."""
+    methods = [handled.method for handled in served.methods.values()]
+    specs = [spec for method in methods for spec in (method.input, method.output, *method.errors.values())]
+    return [schemas[spec] for spec in (*specs, *(signal.data for signal in served.signals.values()))]
+
+
+class _Rpcs:
+    def __init__(self, registry: Registry, schemas: Schemas, events: EventBus) -> None:
+        self._registry = registry
+        self._schemas = schemas
+        self._events = events
+        # Clients' schemas stay compiled until the plugins change, and so never outlive the module that they came from.
+        self._clients: WeakKeyDictionary[Generation, set[Schema]] = WeakKeyDictionary()
+
+    async def list(self) -> builtins.list[RpcDescription]:
+        with await self._registry.lease() as lease:
+            return [self._describe(served) for served in lease.generation[RPCS].records.values()]
+
+    async def call(self, rpc: str, method: str, input: Any, *, caller: Any) -> Any:
+        with await self._registry.lease() as lease:
+            entries = lease.generation[RPCS].entries
+            if (entry := entries.get(rpc)) is None or entry.owner.state == "closed":
+                raise RpcUnavailable(f"No plugin serves {rpc!r}.{suggest(rpc, [*entries])}")
+            if (handled := entry.record.methods.get(method)) is None:
+                raise RpcUnavailable(f"{rpc} has no method {method!r}.{suggest(method, [*entry.record.methods])}")
+            name, declared = f"{rpc}.{method}", handled.method
+            input = await self.load(declared.input, input, f"the input for {name}")
+            try:
+                async with Scope(name) as scope:
+                    output = await entry.owner.invoke(handled.handler, input, RpcCall(caller, scope), scope=scope)
+            except (RpcInvalid, RpcUnavailable):
+                raise
+            except RpcError as error:
+                if error.name not in declared.errors:
+                    raise RpcInvalid(f"{name} raised {error.name!r}, which is not among its errors") from error
+                data = self._checked(declared.errors[error.name], error.data, f"the error {error.name} of {name}")
+                raise RpcError(error.name, data) from error
+            return self._checked(declared.output, output, f"the output of {name}")
+
+    async def call_typed(self, rpc: str, method: Method[Any, Any], input: Any, caller: Any) -> Any:
+        try:
+            output = await self.call(rpc, method.name, input, caller=caller)
+        except RpcError as error:
+            if type(error) is RpcError and error.name in method.errors:
+                error.data = await self.load(method.errors[error.name], error.data)
+            raise
+        return await self.load(method.output, output, f"the output of {rpc}.{method.name}")
+
+    async def emit(self, served: Served, signal: Signal[Any], data: Any) -> None:
+        data = self._checked(signal.data, data, f"the event {served.id}.{signal.name}")
+        if self._registry.current[RPCS].records.get(served.id) is served:
+            self._events.emit(RpcEvent(self._events.location, served.id, signal.name, data))
+
+    async def load(self, spec: Any, value: Any, what: str = "what the server sent") -> Any:
+        schema = self._schemas[spec]
+        self._clients.setdefault(self._registry.current, set()).add(schema)
+        with _as_invalid(what):
+            return schema.load(to_data(value))
+
+    def _checked(self, spec: Any, value: Any, what: str) -> Any:
+        with _as_invalid(what):
+            self._schemas[spec].check(data := to_data(value))
+        return data
+
+    def _describe(self, served: Served) -> RpcDescription:
+        schemas = self._schemas
+        methods = {
+            name: {
+                "input": schemas[handled.method.input].json,
+                "output": schemas[handled.method.output].json,
+                "errors": {error: schemas[spec].json for error, spec in handled.method.errors.items()},
+            }
+            for name, handled in served.methods.items()
+        }
+        return RpcDescription(served.id, methods, {name: schemas[s.data].json for name, s in served.signals.items()})
+
+
+@contextmanager
+def _as_invalid(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        raise RpcInvalid(f"{what} is not valid: {mismatch}") from None
+
+
+@Plugin.define("plugscope.rpc")
+def plugin(ctx: Context) -> Gen[None, Never, Need[Registry] | Need[Schemas] | Need[EventBus]]:
+    rpcs = _Rpcs((yield from need(Registry)), (yield from need(Schemas)), (yield from need(EventBus)))
+    yield from serve(ctx, "rpc", rpcs)

@@ -1,0 +1,155 @@
+"""Document: one file's values, in the V2 form and checked. A Markdown agent or command is a document too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, define, field, fields_dict
+
+from plugscope.kernel import Mismatch, absolute, to_data
+from plugscope_api import ConfigError, LocationRef
+
+from . import jsonc, markdown
+from .checking import ConfigFile, check
+from .files import Files, problem
+from .normalising import normalise
+from .words import MAX_DEPTH, TOO_DEEP, Mistake, Steps, Word, dotted, words
+
+INLINE = "config="
+_RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers")
+_MARKDOWN = (("agent", "agents"), ("mode", "mode"), ("command", "commands"))
+
+
+@define
+class Document:
+    file: str
+    base: Path
+    trusted: bool
+    data: dict[str, Any] = field(factory=dict, repr=False)
+    unusable_agents: list[str] = Factory(list)
+    unusable_providers: dict[str, str] = Factory(dict)
+    unusable_plugins: dict[int, str] = Factory(dict)
+
+
+class Reader:
+    def __init__(self, files: Files, location: LocationRef) -> None:
+        self._files = files
+        self._location = location
+
+    def json(self, path: Path, trusted: bool) -> Iterator[Document]:
+        """Raises ConfigError: to go on without the file would be to go on without its restrictions."""
+
+        def read(written: str) -> str:
+            text = self._files.read(target := absolute(path.parent, written), True)
+            if text is None:
+                raise Mistake("there is no such file")
+            self._files.protect(target)
+            return text
+
+        try:
+            if (text := self._files.read(path, trusted)) is not None:
+                self._files.protect(path)
+                yield self._document(jsonc.parse(text, read if trusted else None), str(path), path.parent, trusted)
+        except Mistake as mistake:
+            raise ConfigError(problem(str(mistake), path, mistake.where, error=True)) from None
+
+    def inline(self, config: Mapping[str, Any]) -> Document:
+        try:
+            data = to_data(config)
+            if not isinstance(data, dict):
+                raise Mistake("it must be a mapping")
+            if any(len(steps) > MAX_DEPTH for steps, _ in words(data)):
+                raise Mistake(TOO_DEEP)
+            return self._document(data, INLINE, self._location.directory, True)
+        except (Mistake, Mismatch, RecursionError) as mistake:
+            raise ConfigError(problem(str(mistake), INLINE, error=True)) from None
+
+    def markdown(self, folder: Path, trusted: bool) -> Iterator[Document]:
+        for name, section in _MARKDOWN:
+            for root in (folder / name, folder / f"{name}s"):
+                for path in self._files.walk(root, trusted):
+                    if path.suffix.lower() == ".md" and not path.is_dir():
+                        yield self._entry(section, path.relative_to(root).with_suffix("").as_posix(), path, trusted)
+
+    def _entry(self, section: str, id: str, path: Path, trusted: bool) -> Document:
+        try:
+            if (text := self._files.read(path, trusted)) is None:
+                return Document(str(path), path.parent, trusted)
+            self._files.protect(path)
+            matter, body = markdown.split(text)
+            if not isinstance(name := matter.pop("name", id), str) or not name:
+                raise Mistake("name must be text")
+            id = name
+            if body or section == "commands":
+                matter["template" if section == "commands" else "system"] = body
+            return self._document({section: {id: matter}}, str(path), path.parent, trusted)
+        except Mistake as mistake:
+            self._files.report(f"{mistake} ({id} is left out)", path, mistake.where, error=True)
+            return Document(str(path), path.parent, trusted, {}, [] if section == "commands" else [id])
+
+    def _document(self, written: dict[str, Any], file: str, base: Path, trusted: bool) -> Document:
+        document = Document(file, base, trusted, normalise(written))
+        if document.data:
+            self._set_aside_unresolved(document)
+            if unused := check(document.data):
+                self._files.report(f"not used: {', '.join(unused)}", file)
+            self._make_absolute(document)
+        return document
+
+    def _set_aside_unresolved(self, document: Document) -> None:
+        """A placeholder that cannot be filled costs only the entry that holds it."""
+        used = {key: value for key, value in document.data.items() if key in fields_dict(ConfigFile)}
+        found = [(steps, w) for steps, w in words(used) if isinstance(w, Word) and w.unresolved]
+        entries = {_entry_of(steps, document.trusted): (steps, word) for steps, word in reversed(found)}
+        for entry, (steps, word) in entries.items():  # from the end, so that indexes stay good
+            reason, section = f"{dotted(steps)}: {word.unresolved}", steps[0]
+            if section == "plugins" and len(entry) == 2 and isinstance(entry[1], int):
+                document.unusable_plugins[entry[1]] = reason
+                continue
+            if document.trusted and section in _RESTRICTIONS:
+                raise Mistake(reason, word)
+            try:
+                holder: Any = document.data
+                for step in entry[:-1]:
+                    holder = holder[step]
+                del holder[entry[-1]]
+            except LookupError:
+                continue  # it went with a larger entry
+            if not document.trusted:
+                self._files.hold_back(reason, document.file, word)
+                continue
+            # People list more providers than they have keys for, so that is an error only when one is used.
+            needed = section in ("agents", "commands", "mcp", "model", "default_agent", "shell", "websearch")
+            self._files.report(f"{reason}, so {dotted(entry)} is left out", document.file, word, error=needed)
+            if section == "providers":
+                document.unusable_providers[str(entry[-1])] = f"{document.file}: {reason}"
+            elif section == "agents":
+                document.unusable_agents.append(str(entry[-1]))
+            elif entry[:-1] == ("mcp", "servers"):
+                holder[entry[-1]] = {"disabled": True}
+
+    def _make_absolute(self, document: Document) -> None:
+        data, location = document.data, self._location
+        for holders, key, base in (
+            (data.get("references", {}).values(), "path", document.base),
+            (data.get("mcp", {}).get("servers", {}).values(), "cwd", location.directory),
+            ([data.get("worktree", {})], "directory", location.project),
+        ):
+            for holder in holders:
+                if key in holder:
+                    holder[key] = Word.like(holder[key], str(absolute(base, holder[key])))
+
+
+def _entry_of(steps: Steps, trusted: bool) -> Steps:
+    match steps:
+        case ("agents", _, "permissions", _, *_) if not trusted:
+            return steps[:4]
+        case ("agents", _, _, *_) if not trusted:  # an untrusted project still gives its agents
+            return steps[:3]
+        case ("mcp", "servers", *_):
+            return steps[:3]
+        case ("websearch", *_):
+            return steps[:1]
+    return steps[:2]

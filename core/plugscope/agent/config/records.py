@@ -1,0 +1,277 @@
+"""A Location's config, with all its files merged and all that trust forbids taken out.
+
+Names follow the V2 files. None means that no file gave a value. Paths are absolute.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, cast
+
+from attrs import field, frozen
+from msgspec import Meta
+
+from plugscope.kernel import CONFIG, PluginEntry, PluginFolder
+from plugscope_api import Domain, Problem, Rule, Skill
+from plugscope_api.domain import BaseEditor
+from plugscope_api.port import Table
+
+from .patterns import matches
+
+if TYPE_CHECKING:
+    from .documents import Document
+
+DEFAULT_AGENT = "build"
+Positive = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=0)]
+Price = Annotated[float, Meta(ge=0)]
+
+
+@frozen(kw_only=True)
+class RequestConfig:
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    body: Mapping[str, Any] = field(factory=dict, repr=False)
+
+
+@frozen(kw_only=True)
+class AgentConfig:
+    description: str | None = None
+    system: str | None = None
+    mode: Literal["primary", "subagent", "all"] | None = None
+    model: str | None = None
+    request: RequestConfig = field(factory=RequestConfig)
+    hidden: bool | None = None
+    color: str | None = None
+    steps: Positive | None = None
+    disabled: bool = False
+    permissions: tuple[Rule, ...] = ()
+
+
+@frozen(kw_only=True)
+class CommandConfig:
+    template: str
+    description: str = ""
+    agent: str | None = None
+    model: str | None = None
+    subagent: bool | None = None
+
+
+@frozen(kw_only=True)
+class VariantConfig(RequestConfig):
+    id: str
+    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+
+
+@frozen(kw_only=True)
+class Limit:
+    """In tokens."""
+
+    context: Count | None = None
+    input: Count | None = None
+    output: Count | None = None
+
+
+@frozen(kw_only=True)
+class CachePrices:
+    read: Price | None = None
+    write: Price | None = None
+
+
+@frozen(kw_only=True)
+class Prices:
+    """In dollars for a million tokens."""
+
+    input: Price
+    output: Price
+    cache: CachePrices = field(factory=CachePrices)
+
+
+@frozen(kw_only=True)
+class ModelConfig(RequestConfig):
+    """`capabilities` may hold `tools`, `input` and `output`."""
+
+    model_id: str | None = field(default=None, alias="modelID")
+    name: str | None = None
+    package: str | None = None
+    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+    capabilities: Mapping[str, Any] = field(factory=dict)
+    limit: Limit = field(factory=Limit)
+    cost: Prices | None = None
+    variants: tuple[VariantConfig, ...] = ()
+    disabled: bool = False
+
+
+@frozen(kw_only=True)
+class ProviderConfig(RequestConfig):
+    """`settings` may hold `baseURL` and `apiKey`. With a `whitelist`, only the models in it may be used."""
+
+    name: str | None = None
+    package: str | None = None
+    env: tuple[str, ...] | None = None
+    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+    models: Mapping[str, ModelConfig] = field(factory=dict)
+    whitelist: tuple[str, ...] | None = None
+
+
+@frozen(kw_only=True)
+class Policy:
+    """Whether the providers that match `resource` may be used. The last match wins."""
+
+    action: Literal["provider.use"]
+    resource: str
+    effect: Literal["allow", "deny"]
+
+
+@frozen(kw_only=True)
+class McpTimeout:
+    """In milliseconds."""
+
+    startup: Positive | None = None
+    catalog: Positive | None = None
+    execution: Positive | None = None
+
+
+@frozen(kw_only=True)
+class McpServerConfig:
+    """A local server has a `command`, and a remote one a `url`. With no `type`, it only turns another on or off."""
+
+    type: Literal["local", "remote"] | None = None
+    command: tuple[str, ...] = field(default=(), repr=False)
+    cwd: Path | None = None
+    environment: Mapping[str, str] = field(factory=dict, repr=False)
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    disabled: bool = False
+    codemode: bool | None = None
+    timeout: McpTimeout = field(factory=McpTimeout)
+
+
+@frozen(kw_only=True)
+class McpConfig:
+    timeout: McpTimeout = field(factory=McpTimeout)
+    servers: Mapping[str, McpServerConfig] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class ReferenceConfig:
+    """Has a `path` or a `repository`."""
+
+    path: Path | None = None
+    repository: str | None = field(default=None, repr=False)
+    branch: str | None = None
+    description: str = ""
+    hidden: bool = False
+
+
+@frozen(kw_only=True)
+class WebSearchConfig:
+    disabled: bool = False
+    provider: str | None = None
+    url: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class WorktreeConfig:
+    directory: Path | None = None
+
+
+@frozen(kw_only=True)
+class ToolOutputConfig:
+    max_lines: Positive = 2000
+    max_bytes: Positive = 50 * 1024
+
+
+@frozen(kw_only=True)
+class Keep:
+    tokens: Count | None = None
+
+
+@frozen(kw_only=True)
+class CompactionConfig:
+    auto: bool = True
+    keep: Keep = field(factory=Keep)
+    buffer: Count | None = None
+
+
+@frozen
+class Instructions:
+    path: Path
+    text: str
+
+
+@frozen(kw_only=True)
+class Shared:
+    """The keys that have one form in a file and in a Config. A `model` is `provider/model[#variant]`."""
+
+    model: str | None = None
+    default_agent: str | None = None
+    shell: str | None = None
+    permissions: tuple[Rule, ...] = ()
+    agents: Mapping[str, AgentConfig] = field(factory=dict)
+    commands: Mapping[str, CommandConfig] = field(factory=dict)
+    providers: Mapping[str, ProviderConfig] = field(factory=dict)
+    enabled_providers: tuple[str, ...] | None = None
+    disabled_providers: tuple[str, ...] = ()
+    policies: tuple[Policy, ...] = ()
+    mcp: McpConfig = field(factory=McpConfig)
+    references: Mapping[str, ReferenceConfig] = field(factory=dict)
+    websearch: WebSearchConfig = field(factory=WebSearchConfig)
+    worktree: WorktreeConfig = field(factory=WorktreeConfig)
+    tool_output: ToolOutputConfig = field(factory=ToolOutputConfig)
+    compaction: CompactionConfig = field(factory=CompactionConfig)
+
+
+@frozen(kw_only=True)
+class Config(Shared):
+    trusted: bool = False
+    plugins: tuple[PluginEntry, ...] = ()
+    plugin_folders: tuple[PluginFolder, ...] = ()
+    skills: tuple[Skill, ...] = ()
+    instructions: tuple[Instructions, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    unusable_providers: Mapping[str, str] = field(factory=dict)
+    """Why, for each provider whose entry needs a variable or a file that is missing."""
+    protected: tuple[Path, ...] = ()
+    """The real paths of the files and folders that config and plugins come from."""
+    documents: tuple[Document, ...] = field(default=(), repr=False)
+    """What was merged, lowest precedence first. With `skill_files`, it says which file is behind a value."""
+    skill_files: Mapping[str, Path] = field(factory=dict)
+
+    @property
+    def id(self) -> str:
+        return "config"
+
+    @property
+    def max_lines(self) -> int:
+        return self.tool_output.max_lines
+
+    @property
+    def max_bytes(self) -> int:
+        return self.tool_output.max_bytes
+
+    def refusal(self, provider: str) -> str | None:
+        """Why a provider may not be used, whoever defines it; None if it may."""
+        if provider in self.disabled_providers:
+            return "it is in disabled_providers"
+        if self.enabled_providers is not None and provider not in self.enabled_providers:
+            return "it is not in enabled_providers"
+        policy = next((each for each in reversed(self.policies) if matches(each.resource, provider)), None)
+        if policy is not None and policy.effect == "deny":
+            return f"a policy denies provider.use for {policy.resource!r}"
+        return self.unusable_providers.get(provider)
+
+
+def config_of(editor: BaseEditor[Any]) -> Config:
+    """The config, from inside a transform, which is then replayed whenever the config changes."""
+    return cast("Config", editor.read(CONFIG)["config"])
+
+
+class _Generation(Protocol):
+    def __getitem__(self, domain: Domain[Any, Any], /) -> Table: ...
+
+
+def config_in(generation: _Generation) -> Config:
+    """The config, from anywhere else. Judge by `registry.current`, whatever the lease: old rules never apply."""
+    config: Config = generation[CONFIG].records["config"]
+    return config

@@ -1,0 +1,70 @@
+"""Skills and instructions: the files whose text goes to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from plugscope.kernel import real
+from plugscope_api import Skill
+
+from . import markdown
+from .files import Files
+from .records import Instructions
+from .words import Mistake
+
+SKILL_DEPTH = 6
+Place = tuple[Path, bool]
+"""A path, and whether it is trusted."""
+
+
+def find_skills(files: Files, roots: Iterable[Place]) -> tuple[tuple[Skill, Path], ...]:
+    """Each skill, with its file. A later root's skill replaces an earlier one's of the same id."""
+    skills: dict[str, tuple[Skill, Path]] = {}
+    for root, trusted in roots:
+        for id, path, folder in _skill_files(files, root, trusted):
+            try:
+                if (text := files.read(path, trusted)) is not None:
+                    skills[id] = _skill(id, text, folder), path
+            except Mistake as mistake:
+                files.report(f"{mistake} ({id} is left out)", path, mistake.where, error=True)
+    return tuple(skills.values())
+
+
+def _skill_files(files: Files, root: Path, trusted: bool) -> Iterator[tuple[str, Path, Path | None]]:
+    paths = [*files.walk(root, trusted, SKILL_DEPTH)]
+    is_one_skill = root / "SKILL.md" in paths
+    for path in paths:
+        if path.name == "SKILL.md":
+            yield path.parent.name, path, real(path.parent)
+        elif path.parent == root and path.suffix == ".md" and path.stem != "README" and not is_one_skill:
+            yield path.stem, path, None
+
+
+def _skill(id: str, text: str, folder: Path | None) -> Skill:
+    matter, body = markdown.split(text)
+    description, hidden = matter.get("description", ""), matter.get("disable-model-invocation", False)
+    if not isinstance(description, str):
+        raise Mistake("description must be text. Put it in quotes.", next(k for k in matter if k == "description"))
+    return Skill(id, description.strip(), body, folder, hidden not in (False, "false"))
+
+
+def find_instructions(files: Files, folders: Iterable[Place], listed: Iterable[Place]) -> tuple[Instructions, ...]:
+    found: dict[Path, Instructions] = {}
+
+    def add(path: Path, trusted: bool) -> bool:
+        try:
+            text = files.read(path, trusted)
+        except Mistake as mistake:
+            files.report(str(mistake), path, mistake.where, error=True)
+            return True
+        if text and text.strip():
+            found.setdefault(real(path), Instructions(path, text.strip()))
+        return text is not None
+
+    for folder, trusted in folders:
+        if not add(folder / "AGENTS.md", trusted):
+            add(folder / "CLAUDE.md", trusted)
+    for path, trusted in listed:
+        add(path, trusted)
+    return tuple(found.values())

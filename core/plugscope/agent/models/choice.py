@@ -1,0 +1,75 @@
+"""From a model's name to its provider and protocol, in one generation."""
+
+from __future__ import annotations
+
+from attrs import evolve, frozen
+
+from plugscope.kernel import Entry, Generation, Table
+from plugscope_api import MODELS, PROTOCOLS, PROVIDERS, Model, ModelError, Provider, Variant
+from plugscope_api.domain import suggest
+
+from ..config import Config
+
+_HOW = 'Pass --model provider/model, or set "model" in plugscope.json.'
+_NO_VARIANT = Variant()
+
+
+@frozen
+class Choice:
+    """A model that can be called for as long as the generation that it came from is leased."""
+
+    provider: Provider
+    model: Model
+    protocol: Entry
+    variant: Variant
+    allowed_by: Config
+
+
+def choose(generation: Generation, config: Config, name: str | None) -> Choice:
+    models, providers, protocols = generation[MODELS], generation[PROVIDERS].records, generation[PROTOCOLS].entries
+    name = name or models.default
+    if name is None:
+        raise ModelError(f"No model is chosen. {_HOW}")
+    id, _, variant = name.partition("#")
+    provider_id, _, own_name = id.partition("/")
+    if not provider_id or not own_name or not id.isprintable():
+        raise ModelError(f"{name!r} is not the name of a model. {_HOW}")
+    require_allowed(config, id)
+    if provider_id not in providers:
+        raise ModelError(f"No provider serves {name!r}.{suggest(provider_id, [*providers])}")
+    if id not in models.records and id in models.derive(_removed, lambda: _removed(models)):
+        raise ModelError(f"A plugin has removed the model {id}. Choose another.")
+
+    provider, model = providers[provider_id], models.records.get(id) or Model(id)
+    package = model.package or provider.package or ""
+    if package not in protocols:
+        raise ModelError(f"{id} needs the package {package!r}, which no plugin speaks.{suggest(package, [*protocols])}")
+    protocol = protocols[package].record
+    variants = {**protocol.variants, **model.variants}
+    if variant and variant not in variants:
+        raise ModelError(f"{id} has no variant {variant!r}.{suggest(variant, [*variants])}")
+    if protocol.replay and not model.replay:
+        model = evolve(model, replay=True)
+    return Choice(provider, model, protocols[package], variants[variant] if variant else _NO_VARIANT, config)
+
+
+def require_allowed(config: Config, id: str) -> None:
+    """Checked here rather than by a transform, so that no plugin, and no selector, lifts a restriction."""
+    provider = id.partition("/")[0]
+    if why := config.refusal(provider):
+        raise ModelError(f"The provider {provider} cannot be used: {why}. To choose another: {_HOW}")
+    if is_disabled(config, id):
+        raise ModelError(f"The model {id} is disabled in the config, or not in its whitelist. {_HOW}")
+
+
+def is_disabled(config: Config, id: str) -> bool:
+    provider, _, name = id.partition("/")
+    if (given := config.providers.get(provider)) is None:
+        return False
+    unlisted = given.whitelist is not None and name not in given.whitelist
+    return unlisted or (name in given.models and given.models[name].disabled)
+
+
+def _removed(models: Table) -> set[str]:
+    """A model need not be listed to be used, so being absent is not the same as having been removed."""
+    return {edit.id for _, edits in models.history for edit in edits if edit.verb == "remove"}

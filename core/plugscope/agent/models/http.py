@@ -1,0 +1,199 @@
+"""The one way out to a provider: a JSON request through the HTTP hooks, and its server-sent events."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+import anyio
+import httpx2
+import msgspec
+
+from plugscope.kernel import MAX_BYTES, VERSION, Mismatch, Registry, decode, to_data
+from plugscope_api import (
+    HTTP_REQUEST,
+    HTTP_RESPONSE,
+    BadKey,
+    HttpRequest,
+    HttpResponse,
+    ModelError,
+    ModelRequest,
+    StreamCut,
+    StreamStalled,
+    Unreachable,
+)
+from plugscope_runtime import Scope
+
+from .keys import AUTHENTICATES
+from .merging import merge_bodies, merge_headers
+from .refusals import how_to_set_key, quoted, refusal
+from .tls import Tls
+
+CONNECT_SECONDS = 10
+MAX_STREAM_BYTES = 256 << 20
+_MAX_ERROR_BYTES = 64 << 10
+_LINGER_SECONDS = 0.25
+"""How long to wait, after the last event, for the end of the response: it frees the connection for the next one."""
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
+_ALWAYS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": f"plugscope/{VERSION}"}
+
+
+class Http:
+    def __init__(self, registry: Registry, tls: Tls) -> None:
+        self._registry = registry
+        try:
+            self._client = httpx2.AsyncClient(
+                verify=tls.context, follow_redirects=False, limits=httpx2.Limits(max_connections=None)
+            )
+        except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
+            advice = "Check the proxy variables, such as HTTPS_PROXY, and SSL_CERT_FILE."
+            raise ModelError(f"No HTTP client could be made ({type(error).__name__}). {advice}") from None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def stream(
+        self,
+        request: ModelRequest,
+        path: str,
+        headers: Mapping[str, str],
+        body: Mapping[str, Any],
+        take: Callable[[Any], bool],
+    ) -> bool:
+        provider, about = request.provider, (request.provider, request.model, request.origin)
+        built = _build(request, path, headers, body)
+        host = built.headers["host"]
+        sent = (await self._registry.fire(HTTP_REQUEST, HttpRequest(*about, built))).request
+        if sent.headers.get("host") == host and "host" not in request.headers:  # a hook may have changed the URL
+            sent.headers["host"] = sent.url.netloc.decode()
+        if provider.env and not request.credential and not any(map(AUTHENTICATES.search, sent.headers)):
+            raise BadKey(f'{provider.id} has no key. {how_to_set_key(provider)} If it needs none, set its "env" to [].')
+        timeout = httpx2.Timeout(provider.timeout, connect=CONNECT_SECONDS)
+        sent.extensions = {"timeout": timeout.as_dict(), **sent.extensions}
+        exchange = _Exchange(request, sent)
+        async with Scope("response") as scope:
+            try:
+                response = await self._client.send(sent, stream=True)
+                scope.defer(response.aclose)
+                answer = (await self._registry.fire(HTTP_RESPONSE, HttpResponse(*about, sent, response))).response
+                if answer is not response:
+                    answer.request = sent
+                    scope.defer(answer.aclose)
+                return await exchange.read(answer, take)
+            except httpx2.RequestError as error:
+                raise exchange.explain(error) from None  # it holds the request, and may quote a header
+
+
+def _build(request: ModelRequest, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> httpx2.Request:
+    provider = request.provider.id
+    try:
+        base = httpx2.URL(request.base_url or "")
+    except httpx2.InvalidURL:
+        base = httpx2.URL()
+    if base.scheme not in ("http", "https") or not base.host or not 0 <= (base.port or 0) < 65536:
+        raise ModelError(f"{provider} needs an http or https address. Set providers.{provider}.settings.baseURL.")
+    if base.userinfo:  # httpx2 logs the URL
+        basic = b64encode(f"{base.username}:{base.password}".encode()).decode()
+        base, headers = base.copy_with(username="", password=""), {**headers, "authorization": f"Basic {basic}"}
+    headers = merge_headers(_ALWAYS, headers, request.headers)
+    for name, value in headers.items():
+        if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}\n{value.strip()}"):
+            raise ModelError(f"The header {name!r} for {provider} cannot be sent: it must be one line of ASCII text.")
+    fields = {key: value for key, value in merge_bodies(body, request.options).items() if value is not None}
+    try:
+        text = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=to_data)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ModelError(f"The request for {provider} is not JSON ({error}). Check its options.") from None
+    return httpx2.Request(
+        "POST",
+        base.copy_with(path=base.path.rstrip("/") + path),
+        headers={name: value.strip() for name, value in headers.items()},
+        content=text.encode(errors="replace"),
+    )
+
+
+class _Exchange:
+    def __init__(self, request: ModelRequest, sent: httpx2.Request) -> None:
+        self._request = request
+        self._key = sent.headers.get("x-api-key") or sent.headers.get("authorization", "").rpartition(" ")[2]
+        self._server = f"{request.provider.id} at {sent.url.scheme}://{sent.url.netloc.decode()}"
+
+    async def read(self, response: httpx2.Response, take: Callable[[Any], bool]) -> bool:
+        if not response.is_success:
+            raise refusal(self._request, response.status_code, await _start_of(response), response.headers, self._key)
+        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            said = await _start_of(response)
+            if isinstance(said, dict) and said.get("error"):
+                raise refusal(self._request, None, said, response.headers, self._key)
+            raise ModelError(f"{self._server} sent no event stream. Check its baseURL, which usually ends in /v1.")
+
+        # Leaving the loop would strand httpx2's nested generators; cancelling their read unwinds them all.
+        ended, failure = False, None
+        with anyio.CancelScope() as reading:
+            try:
+                async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
+                    if ended or failure or not event.data:
+                        continue
+                    try:
+                        if ended := self._take(event.data, take, response.num_bytes_downloaded):
+                            reading.deadline = anyio.current_time() + _LINGER_SECONDS
+                    except Exception as error:
+                        failure = error
+                        reading.cancel()
+            except httpx2.RequestError:
+                if not ended and not failure:
+                    raise
+        if failure:
+            raise failure
+        return ended
+
+    def _take(self, text: str, take: Callable[[Any], bool], size: int) -> bool:
+        if size > MAX_STREAM_BYTES:
+            raise ModelError(f"{self._server} sent over {MAX_STREAM_BYTES >> 20} MiB. Limit the model's output.")
+        if text == "[DONE]":
+            return True
+        try:
+            data = decode(text)
+            if isinstance(data, dict) and data.get("error"):
+                raise refusal(self._request, None, data, {}, self._key)
+            return take(data)
+        except (Mismatch, msgspec.ValidationError) as error:
+            what = quoted(str(error), self._request, self._key)
+            advice = "Check that the provider's package is the protocol that it speaks."
+            raise ModelError(f"{self._server} sent an event that cannot be read ({what}). {advice}") from None
+
+    def explain(self, error: httpx2.RequestError) -> ModelError:
+        provider = self._request.provider
+        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
+            advice = f"Try again; for a slow model, raise providers.{provider.id}.settings.chunkTimeout."
+            return StreamStalled(f"{self._server} sent nothing for {provider.timeout} s. {advice}")
+        if isinstance(error, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):
+            return ModelError(f"The request to {self._server} is not valid HTTP. Check what hooks do to it.")
+        why = quoted(str(error), self._request, self._key) or type(error).__name__
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+            advice = "Check that the server is running, the provider's baseURL, and the network."
+            return Unreachable(f"{self._server} cannot be reached ({why}). {advice}", retryable=True)
+        if isinstance(error, httpx2.SSEError | httpx2.DecodingError):
+            return ModelError(f"{self._server} sent a stream that cannot be read ({why}). Try again.")
+        return StreamCut(f"{self._server} broke off before the end of its reply ({why}). Try again.", retryable=True)
+
+
+async def _start_of(response: httpx2.Response) -> Any:
+    """The JSON or text of a response that is not a stream, as far as an error needs."""
+    body = bytearray()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        try:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > _MAX_ERROR_BYTES:
+                    break
+        except httpx2.RequestError:
+            pass  # the status says more than the break does
+    try:
+        return decode(bytes(body))
+    except Mismatch:
+        return body.decode(errors="replace")

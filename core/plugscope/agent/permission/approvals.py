@@ -1,0 +1,107 @@
+"""What people have been asked and have yet to answer, and what they have allowed for good."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from typing import Any, get_args
+
+import anyio
+
+from plugscope.kernel import EventBus, Values
+from plugscope_api import Decision, PermissionAnswered, PermissionAsked, Question, Reject, UnknownQuestion
+from plugscope_api.agent.permission import Answer
+from plugscope_runtime import Scope
+from plugscope_runtime.effects import awaitable, is_pending
+
+from .questions import Questions
+
+_PAGE = 1000
+
+
+class Pending:
+    """The questions that are waiting, on any worker. One lives exactly as long as the call that asks it."""
+
+    def __init__(self, events: EventBus, questions: Questions) -> None:
+        self._events = events
+        self._questions = questions
+
+    async def list(self, naming: Collection[str] = ()) -> builtins.list[Question]:
+        return await self._questions.list(naming)
+
+    async def get(self, id: str) -> Question:
+        if (question := await self._questions.get(id)) is None:
+            raise unknown(id)
+        return question
+
+    async def ask(self, question: Question, callback: Callable[[Question], Any] | None) -> tuple[Answer, str | None]:
+        """The answer and its message, from the callback or from `settle`, whichever gives one first."""
+        here, waiting = self._events.location, anyio.CancelScope()
+        heard: tuple[Answer, str | None] | None = None
+
+        async def listen() -> None:
+            nonlocal heard
+            heard = await self._questions.answered(question.id)
+            waiting.cancel()
+
+        def announce() -> None:
+            self._events.emit(PermissionAnswered(here, question, heard[0] if heard else "withdrawn"))
+
+        async with Scope(question.id) as scope:
+            scope.defer(self._questions.remove, question.id)
+            await self._questions.add(question)
+            self._events.emit(PermissionAsked(here, question))
+            scope.defer(announce)
+            scope.spawn(listen)
+            with waiting:
+                if callback is not None:
+                    given = callback(question)
+                    given = await awaitable(given) if is_pending(given) else given
+                    answer, message = ("reject", given.message) if isinstance(given, Reject) else (given, None)
+                    await self.settle(question.id, checked(answer), message)
+                await anyio.sleep_forever()
+        assert heard is not None
+        return heard
+
+    async def settle(self, id: str, answer: Answer, message: str | None = None) -> bool:
+        """Whether the question was still waiting."""
+        return await self._questions.answer(id, answer, message)
+
+
+def unknown(id: str) -> UnknownQuestion:
+    return UnknownQuestion(f"no question {id!r} is waiting: it may have been answered or withdrawn")
+
+
+def checked(answer: Any) -> Answer:
+    if answer not in get_args(Answer):
+        raise ValueError(f'the answer to a permission question is "once", "always" or "reject", not {answer!r}')
+    known: Answer = answer
+    return known
+
+
+class Saved:
+    """Each "always" covers one action on one resource, taken as text and never as a pattern."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+
+    async def covers(self, need: Decision) -> bool:
+        return await self._values.get("location", _key(need.action, need.resource)) is not None
+
+    async def add(self, need: Decision) -> None:
+        await self._values.set("location", _key(need.action, need.resource), [need.action, need.resource])
+
+    async def remove(self, action: str, resource: str) -> None:
+        await self._values.remove("location", _key(action, resource))
+
+    async def list(self) -> list[tuple[str, str]]:
+        rows: list[tuple[str, Any]] = []
+        while page := await self._values.scan("location", "", rows[-1][0] if rows else None, _PAGE):
+            rows += page
+        return sorted((action, resource) for _, (action, resource) in rows)
+
+
+def _key(action: str, resource: str) -> str:
+    return hashlib.sha256(json.dumps([action, resource]).encode()).hexdigest()

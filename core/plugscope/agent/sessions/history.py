@@ -1,0 +1,175 @@
+"""A session's messages. The results of a message's calls have the numbers after its own, one each and in call order.
+
+So the key of the table sees to it that no call has two results, and a gap shows which have none.
+
+Only the running turn gives out those numbers, so a note waits in a table of its own until a turn is between steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from attrs import evolve
+
+from plugscope.store import Database, Statement
+from plugscope_api import CallStatus, Image, Message, Part, Text, ToolReply, ToolUse
+
+from .claims import HELD, INSERT_MESSAGE, Claim
+from .records import Summary, dump, dump_message, load, load_message, new_id
+
+CHARACTERS_A_TOKEN = 4
+_IMAGE_TOKENS = 1500
+_NOTES = "SELECT 1, number, record FROM plugscope_notes WHERE session_id = ?"
+
+Notes = dict[int, Message]
+
+
+class History:
+    """What the model is shown: the last summary, if there is one, and the messages that it does not stand for."""
+
+    def __init__(self, session_id: str, summary: Summary | None, messages: list[Message], notes: Notes) -> None:
+        self.session_id = session_id
+        self.messages = messages
+        self.notes = notes
+        """Those that are waiting to be taken in."""
+        self._summary = summary
+        self._first = summary.kept if summary else 0
+        self._call_ids = {call.id for message in messages for call in calls_of(message)}
+
+    @classmethod
+    async def load(cls, database: Database, session_id: str) -> Self:
+        rows = await database.read("SELECT summary FROM plugscope_sessions WHERE id = ?", session_id)
+        summary = load(rows[0][0], Summary) if rows and rows[0][0] else None
+        messages, notes = await read_messages(database, session_id, summary.kept if summary else 0)
+        for results, message in enumerate(reversed(messages)):
+            if message.role != "tool":
+                if results < len(calls_of(message)):  # a turn is at this step now, and no model takes half of one
+                    del messages[-results - 1 :]
+                break
+        return cls(session_id, summary, messages, notes)
+
+    @property
+    def next(self) -> int:
+        return self._first + len(self.messages)
+
+    def shown(self, end: int | None = None) -> list[Message]:
+        messages = self.messages[:end]
+        if self._summary:
+            text = f"The conversation so far has been replaced by this summary of it.\n\n{self._summary.text}"
+            messages.insert(0, Message("user", (Text(text),)))
+        return messages
+
+    def row(self, message: Message, number: int) -> Sequence[Any]:
+        return self.session_id, number, message.role, dump_message(message)
+
+    async def take_in(self, claim: Claim, prompt: Message | None, *statements: Statement) -> None:
+        """Store the notes that are waiting, and then the prompt, in one transaction with the statements."""
+        messages = [*self.notes.values(), *filter(None, [prompt])]
+        delete = f"DELETE FROM plugscope_notes WHERE session_id = ? AND number = ? AND {HELD}"
+        await claim.write(
+            *statements,
+            *((delete, (self.session_id, number)) for number in self.notes),
+            *((INSERT_MESSAGE, self.row(message, number)) for number, message in enumerate(messages, self.next)),
+        )
+        self.messages += messages
+        self.notes = {}
+
+    async def take_notes(self, claim: Claim) -> None:
+        rows = await claim.database.read(f"{_NOTES} ORDER BY number", self.session_id)
+        self.notes = {number: load_message(record) for _, number, record in rows}
+        if self.notes:
+            await self.take_in(claim, None)
+
+    def with_distinct_ids(self, parts: Sequence[Part]) -> tuple[Part, ...]:
+        """Models repeat call ids and leave them out. Providers and subscribers match results to calls by them."""
+        distinct = []
+        for part in parts:
+            if isinstance(part, ToolUse):
+                if not part.id or part.id in self._call_ids:
+                    part = evolve(part, id=new_id("call"))
+                self._call_ids.add(part.id)
+            distinct.append(part)
+        return tuple(distinct)
+
+    def tokens(self) -> int:
+        """What the provider last counted, and an estimate for all that has come since."""
+        total, counted_from = 0, self._summary.made if self._summary else 0
+        for back, message in enumerate(reversed(self.messages), 1):
+            usage = message.usage if self.next - back >= counted_from else None
+            if usage and (sent := usage.input + usage.cache_read + usage.cache_write):
+                return total + sent + usage.output
+            total += _tokens(message)
+        return total + (len(self._summary.text) // CHARACTERS_A_TOKEN if self._summary else 0)
+
+    def cut(self, keep: int) -> int:
+        """Where the last `keep` tokens begin. The latest prompt or step always stays, and results stay with calls."""
+        total, cut = 0, None
+        for index in reversed(range(len(self.messages))):
+            total += _tokens(self.messages[index])
+            if total > keep and cut is not None:
+                break
+            if self.messages[index].role != "tool":
+                cut = index
+        return cut or 0
+
+    async def summarise(self, claim: Claim, cut: int, text: str) -> None:
+        summary = Summary(text, self._first + cut, self.next)
+        update = f"UPDATE plugscope_sessions SET summary = ? WHERE id = ? AND {HELD}"
+        await claim.write((update, (dump(summary), self.session_id)))
+        self._summary, self._first, self.messages = summary, summary.kept, self.messages[cut:]
+
+
+async def read_messages(database: Database, session_id: str, first: int = 0) -> tuple[list[Message], Notes]:
+    """The messages, and the notes that wait. They are read together, since a note may be on its way between them."""
+    stored = "SELECT 0, number, record FROM plugscope_messages WHERE session_id = ? AND number >= ?"
+    rows = await database.read(f"{stored} UNION ALL {_NOTES} ORDER BY number", session_id, first, session_id)
+    messages = [load_message(record) for waits, _, record in rows if not waits]
+    return messages, {number: load_message(record) for waits, number, record in rows if waits}
+
+
+async def store_note(database: Database, session_id: str, message: Message) -> bool:
+    """Says whether the session was still there."""
+    found, _ = await database.write(
+        ("UPDATE plugscope_sessions SET revision = revision + 1 WHERE id = ?", [session_id]),
+        (
+            "INSERT INTO plugscope_notes (session_id, number, record) "
+            "SELECT id, revision, ? FROM plugscope_sessions WHERE id = ?",
+            (dump_message(message), session_id),
+        ),
+    )
+    return bool(found)
+
+
+async def repairs(
+    database: Database, session_id: str, status: CallStatus, why: str
+) -> list[tuple[ToolReply, Statement]]:
+    """A result for each call of the last step, and a statement that gives a row if the call had none."""
+    rows = await database.read(
+        "SELECT number, record FROM plugscope_messages WHERE session_id = ? AND role = 'assistant' "
+        "ORDER BY number DESC LIMIT 1",
+        session_id,
+    )
+    found: list[tuple[ToolReply, Statement]] = []
+    for first, record in rows:
+        for number, call in enumerate(calls_of(load_message(record)), first + 1):
+            result = ToolReply(call.id, call.tool, status, f"{why} It may have done some or all of its work.")
+            row = (session_id, number, "tool", dump_message(Message("tool", (result,), new_id("msg"))))
+            found.append((result, (INSERT_MESSAGE, row)))
+    return found
+
+
+def calls_of(message: Message) -> list[ToolUse]:
+    return [part for part in message.parts if isinstance(part, ToolUse)]
+
+
+def _tokens(message: Message) -> int:
+    characters = images = 0
+    for part in message.parts:
+        if isinstance(part, Image):
+            images += 1
+        elif isinstance(part, ToolReply):
+            characters, images = characters + len(part.content), images + len(part.images)
+        else:
+            characters += len(part.input if isinstance(part, ToolUse) else part.text)
+    return characters // CHARACTERS_A_TOKEN + images * _IMAGE_TOKENS + 4

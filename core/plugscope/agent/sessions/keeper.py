@@ -1,0 +1,96 @@
+"""Keeper: one task for all of a Host's turns, which renews their claims and watches for their interrupts."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import inf
+from typing import Never
+
+import anyio
+
+from plugscope.store import Database
+from plugscope_api import Interrupted, StoreError
+from plugscope_runtime import Gen, Need, Scope, effect, layer, need, subscope
+from plugscope_runtime.tasks import Latch
+
+from .claims import RENEW_AT, Claim
+
+_AT_ONCE = 500  # SQLite limits a statement's parameters
+
+
+class Keeper:
+    def __init__(self, database: Database, scope: Scope) -> None:
+        self._database = database
+        self._scope = scope
+        self._claims: set[Claim] = set()
+        self._rung: set[Claim] = set()
+        self._renewing: set[Claim] = set()
+        self._wanted, self._news = Latch(), Latch()
+        scope.spawn(self._watch)
+
+    @contextmanager
+    def keeping(self, claim: Claim) -> Iterator[None]:
+        """Hold the claim through long calls and requests, and stop it when it is interrupted or taken over."""
+        hear = partial(self._hear, claim)
+        self._database.bell.add(claim.turn.id, hear)
+        self._claims.add(claim)
+        self._wanted.set()
+        try:
+            yield
+        finally:
+            self._claims.remove(claim)
+            self._database.bell.remove(claim.turn.id, hear)
+
+    def _hear(self, claim: Claim) -> None:
+        self._rung.add(claim)
+        self._news.set()
+
+    async def _watch(self) -> None:
+        while True:
+            if not self._claims:
+                self._wanted = Latch()
+                await self._wanted.wait()
+            due = anyio.current_time() + self._database.bell.poll
+            while (left := due - anyio.current_time()) > 0 and await self._news.wait_for(left):
+                rung, self._rung, self._news = self._rung, set(), Latch()
+                await self._check([*rung & self._claims])
+            await self._check([*self._claims])
+
+    async def _check(self, claims: list[Claim]) -> None:
+        for start in range(0, len(claims), _AT_ONCE):
+            some = claims[start : start + _AT_ONCE]
+            select = (
+                "SELECT turn_id, holder, interrupted, expires FROM plugscope_claims "
+                f"WHERE turn_id IN ({', '.join('?' * len(some))})"
+            )
+            try:
+                rows = await self._database.read(select, *(claim.turn.id for claim in some))
+            except StoreError:  # a turn's own next write reports it
+                return
+            standing = {(id, holder): rest for id, holder, *rest in rows}
+            for claim in some:
+                interrupted, expires = standing.get((claim.turn.id, claim.holder), (True, inf))
+                if interrupted:
+                    claim.stop.cancel()
+                if expires - time.time() < RENEW_AT and claim not in self._renewing:
+                    self._renewing.add(claim)
+                    self._scope.spawn(self._renew, claim)
+
+    async def _renew(self, claim: Claim) -> None:
+        """In a task of its own: the store commits them together, and one that waits for a lock holds up no other."""
+        try:
+            with suppress(StoreError, Interrupted):
+                await claim.write()
+        finally:
+            self._renewing.remove(claim)
+
+
+@effect
+def _build() -> Gen[Keeper, Never, Need[Database] | Scope]:
+    return Keeper((yield from need(Database)), (yield from subscope("claims")))
+
+
+keeper = layer(Keeper).build(_build())

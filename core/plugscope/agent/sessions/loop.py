@@ -1,0 +1,283 @@
+"""A turn's steps: show the model the conversation, store what it says, run its calls, and store their results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import count
+from time import monotonic
+from typing import Any
+
+import anyio.lowlevel
+from attrs import evolve, frozen
+
+from plugscope.kernel import EventBus, Generation, Registry, logger, trace
+from plugscope_api import (
+    AGENTS,
+    Agent,
+    CallEnded,
+    CallStarted,
+    ContextOverflow,
+    Message,
+    ModelReply,
+    Origin,
+    Reasoning,
+    ReasoningDelta,
+    Reply,
+    Session,
+    SessionCompacted,
+    SessionError,
+    SessionEvent,
+    StepContext,
+    StepEnded,
+    StepStarted,
+    Text,
+    TextDelta,
+    ToolError,
+    ToolReply,
+    ToolSpec,
+    ToolUse,
+    TurnEnded,
+    UnknownAgent,
+    Usage,
+)
+from plugscope_api.agent.session_hooks import CONTEXT
+from plugscope_api.domain import suggest
+from plugscope_runtime import Scope
+
+from ..config import config_in
+from ..models import Choice, Models
+from ..tools import ToolPath
+from .asides import Asides
+from .catalog import Catalog
+from .claims import Claim
+from .history import History, calls_of
+from .records import new_id
+from .steering import take_steering
+
+DEFAULT_STEPS = 1000
+_SLICE_SECONDS = 0.005  # as long as Python lets one thread run
+_BUFFER_TOKENS = 20_000
+_KEEP_TOKENS = 15_000
+_LAST_STEP = "This is the last step that you are allowed. Call no tool: say what you have done and what remains."
+
+
+@frozen
+class Services:
+    registry: Registry
+    events: EventBus
+    tools: ToolPath
+    models: Models
+    catalog: Catalog
+    asides: Asides
+
+    def emit(self, kind: type[SessionEvent], session_id: str, *fields: Any) -> None:
+        if self.events.heard:
+            self.events.emit(kind(self.events.location, session_id, *fields))
+
+
+def find_agent(generation: Generation, id: str | None) -> Agent:
+    """The agent with this id, or else the default. Where there is none at all, one with no id and no settings."""
+    agents = generation[AGENTS]
+    if (id := id or agents.default) is None:
+        return Agent("")
+    if id not in agents.records:
+        raise UnknownAgent(f"There is no agent {id!r}.{suggest(id, [*agents.records])}")
+    agent: Agent = agents.records[id]
+    return agent
+
+
+def name_defect(defect: BaseException) -> str:
+    """For the history. The defect's own text goes only to the log, since it may hold a secret."""
+    return " ".join([type(defect).__name__, *getattr(defect, "__notes__", ())])
+
+
+class Loop:
+    # Those of the step under way.
+    agent: Agent
+    choice: Choice
+    origin: Origin
+
+    def __init__(self, services: Services, claim: Claim, session: Session, history: History) -> None:
+        self._services = services
+        self._claim = claim
+        self._session = session
+        self._history = history
+        self._heard = claim.number
+        """The session's revision when we last caught up with it."""
+        self._usage = Usage()
+        self._ids = map(f"{new_id('msg')}_{{}}".format, count())
+        self._yielded = monotonic()
+        self._chosen_by: object = None
+        self._tool_lists: tuple[object, object, object] = (None, None, None)
+        self._taken: set[str] = set()
+        self.model: str | None = None
+        """The model that the step under way asked for, with its variant. None is the default."""
+
+    async def answer(self, prompt: Message) -> Reply:
+        registry, steps = self._services.registry, 0
+        while True:
+            steps += 1
+            if self._claim.revision > self._heard:
+                await self._catch_up()
+            with await registry.lease() as lease:
+                if self._claim.stop.cancel_called:
+                    await anyio.lowlevel.checkpoint()
+                self._choose(lease.generation)
+                if steps == 1 and self._session.title is None:
+                    title, self._usage = await self._services.asides.title(self.choice, self.origin, prompt)
+                    await self._services.catalog.update(self._session.id, title=title)
+                last = steps >= (self.agent.steps or DEFAULT_STEPS)
+                offered = self._services.tools.offered(lease.generation, self.origin)
+                context, reply = await self._ask_within_limit(offered, last)
+                message = await self._record(reply)
+                if calls := calls_of(message):
+                    if self._claim.revision > self._heard:  # the rules may have changed while the model was writing
+                        session = await self._services.catalog.require(self._session.id)
+                        self.origin = evolve(self.origin, rules=session.rules)
+                    await self._run_calls(calls, self._withheld(offered, context))
+            if last or not (calls or (self._claim.revision > self._heard and await self._catch_up())):
+                finish = "steps" if calls else reply.finish
+                return Reply(message.text, self.choice.model.id, self._usage, steps, finish, reply.replay)
+
+    async def compact(self) -> Reply:
+        if not self._history.messages:
+            raise SessionError("Nothing has been said since the session began or was last compacted.")
+        with await self._services.registry.lease() as lease:
+            self._choose(lease.generation)
+            limit = self.choice.model.context_limit or 4 * self._history.tokens()
+            return await self._summarise(len(self._history.messages), limit)
+
+    async def _catch_up(self) -> bool:
+        """Between steps, take in what others have done to the session. Says whether a prompt has joined the turn."""
+        claim, self._heard = self._claim, self._claim.revision
+        self._session = await self._services.catalog.require(self._session.id)
+        await self._history.take_notes(claim)
+        joined = await take_steering(claim, self._history)
+        for turn in joined:
+            self._services.emit(TurnEnded, self._session.id, turn)
+        return bool(joined)
+
+    def _choose(self, generation: Generation) -> None:
+        request, session = self._claim.request, self._session
+        if self._chosen_by != (chosen_by := (generation, session)):
+            agent = self.agent = find_agent(generation, request.agent or session.agent)
+            self.model = request.model or (request.agent and agent.model) or session.model or agent.model
+            self.choice, self._chosen_by = self._services.models.choose(generation, self.model), chosen_by
+        self.origin = Origin(
+            session.id, next(self._ids), self.agent.id or None, request.caller, session.rules, session.ancestors
+        )
+
+    async def _ask_within_limit(self, tools: Sequence[ToolSpec], last: bool) -> tuple[StepContext, ModelReply]:
+        config = config_in(self._services.registry.current).compaction
+        if config.auto and (limit := self.choice.model.context_limit):
+            buffer = min(_BUFFER_TOKENS, limit // 4) if config.buffer is None else config.buffer
+            if self._history.tokens() > limit - buffer:
+                await self._shrink(limit, config.keep.tokens)
+        try:
+            return await self._ask(tools, last)
+        except ContextOverflow:
+            refused = self._history.tokens()
+            limit = min(self.choice.model.context_limit or refused, refused)
+            if not config.auto or not await self._shrink(limit, config.keep.tokens):
+                raise
+        return await self._ask(tools, last)
+
+    async def _shrink(self, limit: int, keep: int | None) -> bool:
+        cut = self._history.cut(min(_KEEP_TOKENS, limit // 4) if keep is None else min(keep, limit // 2))
+        if cut:
+            await self._summarise(cut, limit)
+        return bool(cut)
+
+    async def _summarise(self, cut: int, limit: int) -> Reply:
+        summary = await self._services.asides.summary(self.choice, self.origin, self._history.shown(cut), limit)
+        await self._history.summarise(self._claim, cut, summary.text)
+        self._usage += summary.usage
+        self._services.emit(SessionCompacted, self._session.id, summary.text)
+        return summary
+
+    async def _ask(self, tools: Sequence[ToolSpec], last: bool) -> tuple[StepContext, ModelReply]:
+        services, agent, choice, origin = self._services, self.agent, self.choice, self.origin
+        system = [agent.system] if agent.system else []
+        if last:
+            system.append(_LAST_STEP)
+        options = deepcopy(dict(agent.body)) if agent.body else {}
+        context = StepContext(choice.provider, choice.model, origin, system, self._history.shown(), options, tools)
+        if CONTEXT in services.registry.current.hooks:
+            await services.registry.fire(CONTEXT, context)
+        services.emit(
+            StepStarted, self._session.id, origin.message_id, origin.agent, choice.model.id, choice.model.replay
+        )
+        return context, await services.models.complete(
+            choice,
+            system=context.system,
+            messages=context.messages,
+            tools=context.tools,
+            options=context.options,
+            headers=agent.headers,
+            origin=origin,
+            on_delta=self._stream,
+        )
+
+    def _stream(self, delta: Text | Reasoning) -> None:
+        kind = TextDelta if isinstance(delta, Text) else ReasoningDelta
+        self._services.emit(kind, self._session.id, self.origin.message_id, delta.text)
+
+    async def _record(self, reply: ModelReply) -> Message:
+        history = self._history
+        parts = history.with_distinct_ids(reply.parts)
+        message = Message("assistant", parts, self.origin.message_id or "", self.choice.model.id, reply.usage)
+        await self._claim.append(history.row(message, history.next))
+        history.messages.append(message)
+        self._usage += reply.usage
+        self._services.emit(StepEnded, self._session.id, message)
+        return message
+
+    def _withheld(self, offered: Sequence[ToolSpec], context: StepContext) -> set[str]:
+        """The tools that hooks took away from the model. Worked out again only if the lists are not the same tuples."""
+        if context.tools is offered:
+            return set()
+        lists = (offered, tuple(context.tools), tuple(context.unlisted))
+        before = self._tool_lists
+        if lists[0] is not before[0] or lists[1] is not before[1] or lists[2] is not before[2]:
+            self._tool_lists = lists
+            self._taken = {spec.id for spec in offered} - {spec.id for spec in (*context.tools, *context.unlisted)}
+        return self._taken
+
+    async def _run_calls(self, calls: list[ToolUse], withheld: set[str]) -> None:
+        # Start no call once cancelled. Where no part of a step waits, also let other tasks run now and then.
+        if monotonic() - self._yielded < _SLICE_SECONDS:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await anyio.lowlevel.checkpoint()
+            self._yielded = monotonic()
+        first = self._history.next
+        if len(calls) == 1:
+            self._history.messages.append(await self._run_call(calls[0], first, withheld))
+            return
+        try:
+            async with Scope("calls") as scope:
+                fibers = [scope.spawn(self._run_call, call, slot, withheld) for slot, call in enumerate(calls, first)]
+                for fiber in fibers:
+                    await fiber.done.wait()
+        except ExceptionGroup as group:  # only storing a result can fail, and then it fails alike for each
+            raise group.exceptions[0] from None
+        self._history.messages += [await fiber.join() for fiber in fibers]
+
+    async def _run_call(self, call: ToolUse, number: int, withheld: set[str]) -> Message:
+        services = self._services
+        services.emit(CallStarted, self._session.id, call)
+        try:
+            if call.tool in withheld:
+                await services.tools.refuse(call.tool, call.input, self.origin, call.id)
+            result = await services.tools.run(call.tool, call.input, self.origin, call.id)
+            reply = ToolReply(call.id, call.tool, "completed", result.content, result.images)
+        except ToolError as error:
+            reply = ToolReply(call.id, call.tool, error.status, str(error).encode(errors="replace").decode())
+        except Exception as defect:
+            logger(session=self._session.id).error("call crashed", tool=call.tool, exception=trace(defect))
+            reply = ToolReply(call.id, call.tool, "crashed", f"The call crashed with {name_defect(defect)}.")
+        message = Message("tool", (reply,), next(self._ids))
+        await self._claim.append(self._history.row(message, number))
+        services.emit(CallEnded, self._session.id, reply)
+        return message

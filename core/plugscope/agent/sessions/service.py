@@ -1,0 +1,271 @@
+"""Sessions: the operations of `ctx.session`."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Never
+
+import anyio.lowlevel
+from attrs import evolve
+
+from plugscope.kernel import MAX_BYTES, EventBus, Mismatch, Registry, Work, acts, encode, to_data
+from plugscope.store import Database
+from plugscope_api import (
+    BeforePrompt,
+    Image,
+    Interrupted,
+    Message,
+    Origin,
+    Reply,
+    Rule,
+    Session,
+    SessionError,
+    SessionNoted,
+    Text,
+    Turn,
+)
+from plugscope_api.agent.session_hooks import PROMPT
+from plugscope_runtime import Gen, Need, effect, layer, need
+
+from ..models import Models
+from ..tools import ToolPath
+from .asides import Asides
+from .catalog import Catalog, origin_in
+from .claims import Claim
+from .history import History, read_messages, store_note
+from .keeper import Keeper
+from .loop import Services, find_agent
+from .records import Lineage, Request, new_id
+from .turns import Turns, loop_around
+
+MAX_DEPTH = 50
+Attachments = Sequence[Text | Image]
+Metadata = Mapping[str, Any] | None
+
+
+class Sessions:
+    def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
+        self._database = database
+        self._services = services
+        self._registry = services.registry
+        self._catalog = services.catalog
+        self._turns = Turns(database, keeper, work, services)
+
+    async def create(
+        self, agent: str | None, model: str | None, title: str | None, rules: tuple[Rule, ...], parent_id: str | None
+    ) -> Session:
+        self._check(agent, model)
+        chosen, above = find_agent(self._registry.current, agent), self._calling()
+        parent_id = parent_id or (above.session_id if above else None)
+        parent = None if parent_id is None else await self._catalog.require(parent_id)
+        if parent is not None:
+            if above is None or above.session_id != parent.id:
+                above = origin_in(parent, parent.agent, None)
+            loop = loop_around(parent.id)
+            model = model or (None if chosen.model else loop.model if loop else parent.model)
+        lineage = Lineage(0, rules) if above is None else _beneath(above, parent.depth if parent else 0, rules)
+        _check_rules(rules, lineage.depth)
+        return await self._catalog.add(chosen.id or None, model, title, parent, lineage)
+
+    async def list(self, parent_id: str | None) -> builtins.list[Session]:
+        return await self._catalog.list(parent_id)
+
+    async def get(self, id: str) -> Session | None:
+        return await self._catalog.get(id)
+
+    async def update(self, id: str, agent: str | None, model: str | None, title: str | None) -> Session:
+        self._check(agent, model)
+        return await self._catalog.update(id, agent=agent, model=model, title=title)
+
+    async def set_rules(self, id: str, rules: tuple[Rule, ...]) -> Session:
+        session = await self._catalog.require(id)
+        _check_rules(rules, session.depth)
+        return await self._catalog.set_rules(session, rules)
+
+    @acts
+    async def remove(self, id: str) -> None:
+        session = await self._catalog.require(id)
+        await self._turns.interrupt(id)
+        for child in await self._catalog.list(id):
+            await self.remove(child.id)
+        await self._catalog.remove(session)
+
+    async def messages(self, id: str) -> builtins.list[Message]:
+        await self._turns.recover((await self._catalog.require(id)).id)
+        messages, notes = await read_messages(self._database, id)
+        return [*messages, *notes.values()]
+
+    async def turns(self, id: str) -> builtins.list[Turn]:
+        await self._turns.recover((await self._catalog.require(id)).id)
+        return await self._turns.list(id)
+
+    @acts
+    async def prompt(self, id: str, *prompt: Any) -> Reply:
+        _refuse_own(id)
+        await anyio.lowlevel.checkpoint()  # with an instant model and a store in memory, nothing else need wait
+        taken = await self._take(id, *prompt, detached=False)
+        if not isinstance(taken, Claim):
+            return await self._turns.reply(id, taken.id)
+        try:
+            return await self._turns.run(taken)
+        except Interrupted:  # which is also how a claim ends when another turn takes its prompt in
+            if (turn := await self._turns.find(id, taken.turn.id)) is None or turn.joined is None:
+                raise
+        return await self._turns.reply(id, turn.joined)
+
+    @acts
+    async def send(self, id: str, *prompt: Any) -> Turn:
+        taken = await self._take(id, *prompt, detached=True)
+        return taken.turn if isinstance(taken, Claim) else taken
+
+    async def note(self, id: str, text: str, attachments: Attachments, metadata: Metadata) -> Message:
+        message = evolve(_message(text, attachments, metadata), synthetic=True)
+        if not await store_note(self._database, (await self._catalog.require(id)).id, message):
+            raise self._catalog.unknown(id)
+        self._services.emit(SessionNoted, id, message)
+        return message
+
+    @acts
+    async def wait(self, id: str, turn_id: str) -> Reply:
+        _refuse_own(id)
+        return await self._turns.reply((await self._catalog.require(id)).id, turn_id)
+
+    @acts
+    async def interrupt(self, id: str) -> None:
+        await self._turns.interrupt((await self._catalog.require(id)).id)
+
+    @acts
+    async def recover(self) -> None:
+        await self._turns.recover_all()
+
+    @acts
+    async def compact(self, id: str, caller: Any) -> Reply:
+        _refuse_own(id)
+        turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued")
+        claim = Claim(self._database, turn, Request(None, caller=self._caller(caller)))
+        if not await self._turns.enqueue(claim, "", detached=False):
+            raise self._catalog.unknown(id)
+        return await self._turns.run(claim)
+
+    @acts
+    async def generate(
+        self, text: str, session_id: str | None, system: str | None, model: str | None, caller: Any
+    ) -> Reply:
+        prompt, caller = _message(text, (), None), self._caller(caller)
+        origin, messages = Origin(caller=caller), []
+        if session_id is not None:
+            session = await self._catalog.require(session_id)
+            origin = origin_in(session, session.agent, caller)
+            model = model or session.model or find_agent(self._registry.current, session.agent).model
+            history = await History.load(self._database, session_id)
+            messages = [*history.shown(), *history.notes.values()]
+        with await self._registry.lease() as lease:
+            choice = self._services.models.choose(lease.generation, model)
+            return await self._services.asides.generate(choice, origin, system, [*messages, prompt])
+
+    async def _take(
+        self,
+        id: str,
+        text: str,
+        attachments: Attachments,
+        agent: str | None,
+        model: str | None,
+        caller: Any,
+        key: str | None,
+        metadata: Metadata,
+        steer: bool,
+        *,
+        detached: bool,
+    ) -> Claim | Turn:
+        """Store a prompt and give the claim on it; or give the turn that its key came with before."""
+        session = await self._catalog.require(id)
+        message, caller = _message(text, attachments, metadata), self._caller(caller)
+        turn_id, digest = new_id("turn"), ""
+        if key is not None:
+            turn_id, digest = f"turn_{_digest(id, key)}", _digest(message.parts, agent, model)
+            if before := await self._turns.find(id, turn_id, digest):
+                return before
+        self._check(agent, model)
+        if PROMPT in self._registry.current.hooks:
+            origin = origin_in(session, agent or session.agent, caller)
+            event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
+            await self._registry.fire(PROMPT, event)
+            text, message = event.text, _message(event.text, event.attachments, event.metadata)
+        claim = Claim(self._database, Turn(turn_id, id, text, "queued"), Request(message, agent, model, caller))
+        if await self._turns.enqueue(claim, digest, detached=detached, steer=steer):
+            return claim
+        if before := await self._turns.find(id, turn_id, digest):
+            return before
+        raise self._catalog.unknown(id)
+
+    def _check(self, agent: str | None, model: str | None) -> None:
+        """Refuse a misspelt name before anything is stored."""
+        if agent is not None:
+            find_agent(self._registry.current, agent)
+        if model is not None:
+            self._services.models.choose(self._registry.current, model)
+
+    def _calling(self) -> Origin | None:
+        """The origin of the tool call that the calling code is part of, if it is."""
+        lease = self._registry.parent()
+        return lease.call.origin if lease and lease.call else None
+
+    def _caller(self, given: Any) -> Any:
+        try:
+            return to_data(above.caller if given is None and (above := self._calling()) else given)
+        except Mismatch as error:
+            raise SessionError(f"`caller` is stored with the prompt, so it must be JSON: {error}") from None
+
+
+def _beneath(above: Origin, depth: int, rules: tuple[Rule, ...]) -> Lineage:
+    if depth >= MAX_DEPTH:
+        raise SessionError(f"Sessions nest at most {MAX_DEPTH} deep. Make this one the child of a session higher up.")
+    return Lineage(depth + 1, rules, (*above.ancestors, *filter(None, [above.agent])))
+
+
+def _check_rules(rules: tuple[Rule, ...], depth: int) -> None:
+    if not all(isinstance(rule, Rule) for rule in rules):
+        raise TypeError("a session's rules are Rule records, such as Rule('edit', '*', 'deny')")
+    if depth and any(rule.effect != "deny" for rule in rules):
+        raise SessionError("A child session is bound by its parent's rules, so its own can only deny.")
+
+
+def _message(text: str, attachments: Attachments, metadata: Metadata) -> Message:
+    if not isinstance(text, str) or not all(type(part) in (Text, Image) for part in attachments):
+        raise TypeError("a prompt is a str, and its attachments are Text and Image records")
+    parts = (Text(text), *attachments) if text.strip() else tuple(attachments)
+    if not parts:
+        raise SessionError("The prompt is empty.")
+    try:
+        metadata = to_data({**metadata}) if metadata else {}
+        if len(encode((parts, metadata))) > MAX_BYTES:
+            raise Mismatch(f"it is over the limit of {MAX_BYTES >> 20} MiB")
+    except Mismatch as error:
+        raise SessionError(f"The prompt cannot be stored: {error}") from None
+    return Message("user", parts, new_id("msg"), metadata=metadata)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(encode(values)).hexdigest()[:32]
+
+
+def _refuse_own(id: str) -> None:
+    if loop_around(id):
+        raise SessionError("A turn cannot wait for its own session, which is waiting for it. Use `send` to queue more.")
+
+
+_Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[Database] | Need[Keeper] | Need[Work]
+
+
+@effect
+def _build() -> Gen[Sessions, Never, _Needs]:
+    registry, events = (yield from need(Registry)), (yield from need(EventBus))
+    models, database = (yield from need(Models)), (yield from need(Database))
+    tools = yield from need(ToolPath)
+    services = Services(registry, events, tools, models, Catalog(database, events), Asides(registry, models))
+    return Sessions(database, (yield from need(Keeper)), (yield from need(Work)), services)
+
+
+live = layer(Sessions).build(_build())

@@ -1,0 +1,90 @@
+"""The plugin kernel. An extension uses only what is exported here."""
+
+from ..extras import installed, require
+from ..log import logger, trace
+from .config import CONFIG, PluginEntry, PluginFolder
+from .context.operations import FEATURES, Operations, serve
+from .context.plugin_port import make_context
+from .journal import Journal
+from .paths import absolute, folder_name, is_working_copy, real
+from .plugins.activation import Activation
+from .plugins.importer import ENTRY_POINTS, Importer, exported, import_aside, import_installed, import_namespace
+from .plugins.instance import Starter, require_layer
+from .plugins.scan import scan
+from .plugins.sdk import SdkPlugins
+from .plugins.selection import Selector
+from .plugins.snapshot import take
+from .plugins.watcher import Watcher
+from .schema.checking import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, to_data
+from .seen import Seen
+from .settings import VERSION, Settings, Timeouts
+from .state.events import EVENTS, EventBus
+from .state.generation import Entry, Generation, Prepare, Table
+from .state.member import Handler, Transform
+from .state.registry import Lease, Registry, current_lease
+from .state.work import Work, acts
+from .storage import Values
+from .wire import Definitions, Json, from_wire, to_json, to_wire
+
+__all__ = [
+    "CONFIG",
+    "ENTRY_POINTS",
+    "EVENTS",
+    "FEATURES",
+    "MAX_BYTES",
+    "VERSION",
+    "Activation",
+    "Definitions",
+    "Entry",
+    "EventBus",
+    "Generation",
+    "Handler",
+    "Importer",
+    "Journal",
+    "Json",
+    "Lease",
+    "Mismatch",
+    "Operations",
+    "PluginEntry",
+    "PluginFolder",
+    "Prepare",
+    "Registry",
+    "Schema",
+    "Schemas",
+    "SdkPlugins",
+    "Seen",
+    "Selector",
+    "Settings",
+    "Starter",
+    "Table",
+    "Timeouts",
+    "Transform",
+    "Values",
+    "Watcher",
+    "Work",
+    "absolute",
+    "acts",
+    "current_lease",
+    "decode",
+    "encode",
+    "exported",
+    "folder_name",
+    "from_wire",
+    "import_aside",
+    "import_installed",
+    "import_namespace",
+    "installed",
+    "is_working_copy",
+    "logger",
+    "make_context",
+    "real",
+    "require",
+    "require_layer",
+    "scan",
+    "serve",
+    "take",
+    "to_data",
+    "to_json",
+    "to_wire",
+    "trace",
+]

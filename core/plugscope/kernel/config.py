@@ -1,0 +1,62 @@
+"""What the kernel needs of a Location's config: where its plugins are, and how they are configured."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import unquote
+
+from attrs import field, frozen
+
+from plugscope_api import Domain, Problem
+
+from .paths import absolute
+
+
+@frozen
+class PluginEntry:
+    """One item of a `plugins` list: a path, an installed name or a selector. A path is relative to `base`."""
+
+    spec: str
+    base: Path
+    file: str
+    trusted: bool
+    options: Mapping[str, Any] | None = field(default=None, repr=False)
+    required: bool = False
+    error: str | None = None
+    """Why the entry cannot be used, such as an unset variable in its options."""
+
+    @property
+    def path(self) -> Path | None:
+        """The file or folder that it names, if it names one."""
+        spec = self.spec
+        if spec.startswith("file://"):
+            spec = "/" + unquote(spec.removeprefix("file://").partition("/")[2])
+        elif not spec.startswith(("./", "../", "~")) and not os.path.isabs(spec):
+            return None
+        return absolute(self.base, spec)
+
+
+@frozen
+class PluginFolder:
+    """A `plugin/` or `plugins/` folder, which need not exist."""
+
+    path: Path
+    trusted: bool
+
+
+class Config(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def plugins(self) -> Sequence[PluginEntry]: ...
+    @property
+    def plugin_folders(self) -> Sequence[PluginFolder]: ...
+    @property
+    def problems(self) -> Sequence[Problem]: ...
+
+
+CONFIG: Domain[Any] = Domain("config", object)
+"""Holds one record. It is part of the generation, so a config edit and all that follows from it land in one step."""

@@ -1,0 +1,64 @@
+"""Agents: a system prompt, a model and the rules that it works under."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from attrs import field, frozen, validators
+
+from ..domain import BaseEditor, Domain
+from ..port import Reader, Transformer
+from .permission import Rule
+
+__all__ = ["AGENTS", "Agent", "AgentEditor"]
+
+Mode = Literal["primary", "subagent", "all"]
+
+
+@frozen
+class Agent:
+    """`model` is `provider/model` or `provider/model#variant`. `steps` limits the model steps for one prompt."""
+
+    id: str
+    description: str = ""
+    system: str = ""
+    mode: Mode = field(default="all", validator=validators.in_(("primary", "subagent", "all")))
+    model: str | None = None
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    hidden: bool = False
+    color: str | None = None
+    steps: int | None = None
+    permissions: Sequence[Rule] = field(default=(), validator=validators.deep_iterable(validators.instance_of(Rule)))
+
+
+class AgentFields(TypedDict, total=False):
+    description: str
+    system: str
+    mode: Mode
+    model: str | None
+    headers: Mapping[str, str]
+    body: Mapping[str, Any]
+    hidden: bool
+    color: str | None
+    steps: int | None
+    permissions: Sequence[Rule]
+
+
+class AgentEditor(BaseEditor[Agent]):
+    def update(self, id: str, /, **fields: Unpack[AgentFields]) -> None:
+        """Change some fields of an agent, creating it if it is missing."""
+        self._update(id, fields)
+
+
+AGENTS = Domain("agent", Agent, AgentEditor, create=Agent, guarded=True)
+
+
+class Agents(Reader[Agent]):
+    name = "agent"
+    domain = AGENTS
+
+
+class PluginAgents(Agents, Transformer[AgentEditor]):
+    pass

@@ -1,0 +1,112 @@
+"""Commands: named prompts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Never, TypedDict, Unpack
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..hooks import Eventually
+from ..port import Reader, Transformer, later, operation
+from .message import Image, Text
+from .model import ModelError
+from .session import Reply, SessionError, Sessions
+
+__all__ = ["COMMANDS", "Command", "CommandCall", "CommandEditor", "CommandError"]
+
+
+class CommandError(Exception):
+    """There is no such command, or its prompt could not be made."""
+
+
+@frozen
+class CommandCall:
+    """`arguments` is the text after the command's name, as it was typed. The session is the one that it runs in."""
+
+    arguments: str
+    session_id: str
+    caller: Any = None
+
+
+_Execute = Callable[[CommandCall], Eventually[str | None]]
+
+
+@frozen
+class Command:
+    """The prompt is what `execute` returns, or else `template` filled in.
+
+    If `execute` returns None, nothing is sent for it: it may have sent any number of prompts itself.
+    With `subagent`, it runs in a child session. That is the default where `agent` is a subagent.
+    """
+
+    id: str
+    description: str = ""
+    template: str = ""
+    execute: _Execute | None = None
+    agent: str | None = None
+    model: str | None = None
+    subagent: bool | None = None
+
+
+class CommandFields(TypedDict, total=False):
+    description: str
+    template: str
+    execute: _Execute | None
+    agent: str | None
+    model: str | None
+    subagent: bool | None
+
+
+class CommandEditor(BaseEditor[Command]):
+    def update(self, id: str, /, **fields: Unpack[CommandFields]) -> None:
+        """Change some fields of a command. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+COMMANDS = Domain("command", Command, CommandEditor)
+
+
+@frozen
+class Prepared:
+    """A command's prompt, and where it goes."""
+
+    session_id: str
+    text: str
+    attachments: tuple[Text | Image, ...]
+    agent: str | None
+    model: str | None
+
+
+class Commands(Reader[Command]):
+    name = "command"
+    domain = COMMANDS
+
+    @operation
+    def run(
+        self, name: str, arguments: str = "", *, session_id: str, caller: Any = None
+    ) -> Effect[Reply | None, CommandError | SessionError | ModelError, Never]:
+        """Make the command's prompt, and send it to the session as `session.prompt` does. None if it gives none."""
+
+        # In two steps, so that the turn is not held to the plugins that were serving when it began.
+        async def run() -> Reply | None:
+            made: Prepared | None = await self._perform("prepare", (), name, CommandCall(arguments, session_id, caller))
+            if made is None:
+                return None
+            return await Sessions(self._port).prompt(
+                made.session_id,
+                made.text,
+                attachments=made.attachments,
+                agent=made.agent,
+                model=made.model,
+                caller=caller,
+            )
+
+        return later((CommandError, SessionError, ModelError), run)
+
+
+class PluginCommands(Commands, Transformer[CommandEditor]):
+    pass

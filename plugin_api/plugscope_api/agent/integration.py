@@ -1,0 +1,155 @@
+"""Integrations: how to get a credential for an outside service."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, Never, TypedDict, Unpack
+
+from attrs import field, frozen, validators
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain, Editor
+from ..port import CustomDomain, Reader, Transformer, operation
+
+__all__ = [
+    "AUTH_METHODS", "INTEGRATIONS", "AuthMethod", "Authorization", "Connection", "Credential", "Integration",
+    "IntegrationEditor", "IntegrationError",
+]  # fmt: skip
+
+
+class IntegrationError(Exception):
+    """A credential could not be stored, obtained or refreshed. The message says what to do, and holds no secret."""
+
+
+@frozen
+class Credential:
+    """`expires` is in seconds since the epoch. `data` is JSON that its method wants back, such as a refresh token.
+
+    A `bearer` goes in the Authorization header even where the protocol has another header for keys.
+    """
+
+    secret: str = field(repr=False)
+    expires: float | None = field(default=None, validator=validators.optional(validators.instance_of((int, float))))
+    data: Mapping[str, Any] = field(factory=dict, repr=False)
+    bearer: bool = False
+
+
+@frozen
+class Integration:
+    """A service that takes a credential. `env` lists the variables that may hold its key."""
+
+    id: str
+    name: str = ""
+    env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
+
+
+class IntegrationFields(TypedDict, total=False):
+    name: str
+    env: Sequence[str]
+
+
+class IntegrationEditor(BaseEditor[Integration]):
+    def update(self, id: str, /, **fields: Unpack[IntegrationFields]) -> None:
+        """Change some fields of an integration. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+@frozen
+class Authorization:
+    """What the user has to do to sign in. `state` is JSON for the method's `finish`, and no caller sees it."""
+
+    url: str
+    instructions: str = ""
+    state: Any = field(default=None, repr=False)
+
+
+_Obtained = Credential | Awaitable[Credential]
+
+
+@frozen(kw_only=True)
+class AuthMethod:
+    """A way to sign in to an integration, such as OAuth. Its callbacks refuse by raising IntegrationError.
+
+    begin:    from the user's answers to a Credential, or to an Authorization for the user to act on.
+    finish:   from that Authorization's `state`, and any code that the user brought back, to a Credential.
+    refresh:  from a Credential that is expiring, or was refused, to its successor.
+    """
+
+    integration: str
+    name: str
+    begin: Callable[[Mapping[str, str]], Authorization | Credential | Awaitable[Authorization | Credential]]
+    finish: Callable[[Any, str | None], _Obtained] | None = None
+    refresh: Callable[[Credential], _Obtained] | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.integration}/{self.name}"
+
+
+@frozen
+class Connection:
+    """Where an integration's credential comes from, if from anywhere, and the `methods` that could give it one.
+
+    `pending` names the method of a sign-in that has begun, and has not been completed, been cancelled or expired.
+    """
+
+    source: Literal["stored", "environment"] | None
+    method: str | None = None
+    expires: float | None = None
+    methods: tuple[str, ...] = ()
+    pending: str | None = None
+
+
+INTEGRATIONS = Domain("integration", Integration, IntegrationEditor)
+AUTH_METHODS: Domain[AuthMethod] = Domain("integration.method", AuthMethod)
+
+
+class Integrations(Reader[Integration]):
+    """What is stored here is shared by the Locations of one `workspace`, and by no others."""
+
+    name = "integration"
+    domain = INTEGRATIONS
+
+    @operation
+    def connect(self, id: str, key: str) -> Effect[None, IntegrationError, Never]:
+        """Store a key, in place of any stored credential."""
+        return self._perform("connect", (IntegrationError,), id, key)
+
+    @operation
+    def authorize(
+        self, id: str, method: str, answers: Mapping[str, str] | None = None
+    ) -> Effect[Authorization | None, IntegrationError, Never]:
+        """Sign in by a plugin's method. None means that it is done; otherwise show the result and call `complete`."""
+        return self._perform("authorize", (IntegrationError,), id, method, answers)
+
+    @operation
+    def complete(self, id: str, code: str | None = None) -> Effect[None, IntegrationError, Never]:
+        """Finish the newest `authorize`, and store its credential."""
+        return self._perform("complete", (IntegrationError,), id, code)
+
+    @operation
+    def cancel(self, id: str) -> Effect[None, Never, Never]:
+        """Give up the sign-in that is under way, if one is. A stored credential stays."""
+        return self._perform("cancel", (), id)
+
+    @operation
+    def disconnect(self, id: str) -> Effect[None, Never, Never]:
+        """Forget the stored credential, if there is one. A key in the environment then applies again."""
+        return self._perform("disconnect", (), id)
+
+    @operation
+    def connection(self, id: str) -> Effect[Connection, IntegrationError, Never]:
+        """Where the credential comes from, without the credential."""
+        return self._perform("connection", (IntegrationError,), id)
+
+
+class PluginIntegrations(Integrations, Transformer[IntegrationEditor]):
+    @property
+    def method(self) -> CustomDomain[AuthMethod, Editor[AuthMethod]]:
+        """The domain of sign-in methods."""
+        return CustomDomain(self._port, AUTH_METHODS)
+
+    def resolve(self, id: str) -> Effect[Credential | None, IntegrationError, Never]:
+        """The stored credential, refreshed if it is expiring; or else the key in the environment."""
+        return self._perform("resolve", (IntegrationError,), id)

@@ -1,0 +1,114 @@
+"""MCP servers, whose tools and prompts join a Location's own."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Never, TypedDict, Unpack
+
+from attrs import field, frozen, validators
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..event import Event
+from ..port import Reader, Transformer, operation
+
+__all__ = ["MCP_SERVERS", "McpChanged", "McpEditor", "McpServer", "McpStatus"]
+
+CLIENTS = "PLUGSCOPE_MCP_CLIENTS"
+"""The variable that lists the Locations above a server, so that `plugscope mcp` does not start itself without end."""
+
+McpState = Literal["connecting", "connected", "failed", "disabled"]
+
+
+@frozen
+class McpServer:
+    """A local server has a `command`, and a remote one a `url`. Either may hold a secret, so neither is listed.
+
+    Timeouts are in seconds: for the handshake, for listing tools and prompts, and for a call to report any progress.
+    """
+
+    id: str = field(validator=validators.min_len(1))
+    command: Sequence[str] = field(default=(), repr=False)
+    cwd: str | Path | None = None
+    environment: Mapping[str, str] = field(factory=dict, repr=False)
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    disabled: bool = False
+    codemode: bool = True
+    startup_timeout: float = field(default=30, validator=validators.gt(0))
+    catalog_timeout: float = field(default=30, validator=validators.gt(0))
+    execution_timeout: float = field(default=600, validator=validators.gt(0))
+
+    def __attrs_post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError(f"the MCP server {self.id!r} needs either a `command` or a `url`")
+        texts = (*self.command, *self.environment.values(), *self.headers.values(), self.url or "")
+        if isinstance(self.command, str) or not all(isinstance(text, str) for text in texts):
+            raise TypeError(
+                f"the MCP server {self.id!r} needs a list of strings for `command`, and strings for `url` and the "
+                "values of `environment` and `headers`"
+            )
+
+
+class McpFields(TypedDict, total=False):
+    command: Sequence[str]
+    cwd: str | Path | None
+    environment: Mapping[str, str]
+    url: str | None
+    headers: Mapping[str, str]
+    disabled: bool
+    codemode: bool
+    startup_timeout: float
+    catalog_timeout: float
+    execution_timeout: float
+
+
+class McpEditor(BaseEditor[McpServer]):
+    def update(self, id: str, /, **fields: Unpack[McpFields]) -> None:
+        """Change some fields of a server, which connects it anew. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+MCP_SERVERS = Domain("mcp", McpServer, McpEditor)
+
+
+@frozen
+class McpStatus:
+    """`tools` and `commands` are the ids that the server offers. `left_out` gives the reason for each other one."""
+
+    id: str
+    state: McpState
+    tools: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(factory=dict)
+    error: str | None = None
+
+
+@frozen
+class McpChanged(Event):
+    """A server connected, failed, or changed what it offers."""
+
+    type = "mcp.changed"
+    status: McpStatus
+
+
+class McpServers(Reader[McpServer]):
+    name = "mcp"
+    domain = MCP_SERVERS
+
+    @operation
+    def status(self) -> Effect[builtins.list[McpStatus], Never, Never]:
+        """How each server stands now."""
+        return self._perform("status", ())
+
+    @operation
+    def connect(self, id: str) -> Effect[McpStatus, KeyError, Never]:
+        """Wait until a server has connected or failed. One that had already failed is tried again first."""
+        return self._perform("connect", (KeyError,), id)
+
+
+class PluginMcpServers(McpServers, Transformer[McpEditor]):
+    pass

@@ -1,0 +1,337 @@
+"""Providers, their models, the protocols that speak to them, and the hooks around a request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypedDict, Unpack
+
+from attrs import define, field, frozen, validators
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain, Editor
+from ..hooks import HookPoint
+from ..port import Reader, Table, Transformer, operation
+from .integration import Credential
+from .message import Message, Part, Reasoning, Text, Usage
+from .tool import OnBehalf, Origin, RequestKind
+
+if TYPE_CHECKING:
+    import httpx2
+
+__all__ = [
+    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "PROTOCOLS", "PROVIDERS", "RETRY", "BadKey",
+    "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model", "ModelEditor", "ModelError",
+    "ModelReply", "ModelRequest", "Provider", "ProviderEditor", "RateLimited", "Retry", "StreamCut", "StreamStalled",
+    "ToolSpec", "Unreachable", "Variant", "WireProtocol",
+]  # fmt: skip
+
+_MODEL_ID = r"[^/]+/.+"
+
+
+class ModelError(Exception):
+    """A model gave no reply. The message says what to do about it.
+
+    `status` is the HTTP status, if there was one. `retry_after` is how many seconds the server asked us to wait.
+    """
+
+    def __init__(
+        self, message: str, *, status: int | None = None, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class BadKey(ModelError):
+    """The provider's key is missing, has expired or was refused."""
+
+
+class RateLimited(ModelError):
+    """The provider takes no more requests for now."""
+
+
+class ContextOverflow(ModelError):
+    """The provider says that the conversation is longer than the model takes."""
+
+
+class Unreachable(ModelError):
+    """The server did not take the request."""
+
+
+class StreamCut(ModelError):
+    """The connection ended before the reply did."""
+
+
+class StreamStalled(ModelError):
+    """The server sent nothing for longer than the provider's `timeout`."""
+
+
+@frozen
+class Provider:
+    """`package` is the id of a WireProtocol. `env` lists the variables that may hold the key.
+
+    `timeout` is how many seconds the server may stay silent. `headers` and `body` are merged into every request.
+    """
+
+    id: str
+    name: str = ""
+    package: str | None = None
+    env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
+    base_url: str | None = field(default=None, repr=False)  # it may hold a password or a token
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    timeout: float | None = 300
+
+
+class ProviderFields(TypedDict, total=False):
+    name: str
+    package: str | None
+    env: Sequence[str]
+    base_url: str | None
+    api_key: str | None
+    headers: Mapping[str, str]
+    body: Mapping[str, Any]
+    timeout: float | None
+
+
+class ProviderEditor(BaseEditor[Provider]):
+    def update(self, id: str, /, **fields: Unpack[ProviderFields]) -> None:
+        """Change some fields of a provider, creating it if it is missing."""
+        self._update(id, fields)
+
+
+@frozen
+class Cost:
+    """US dollars for a million tokens. Cached tokens with no price of their own cost what `input` does."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of(self, usage: Usage) -> float:
+        read, write = (self.input if price is None else price for price in (self.cache_read, self.cache_write))
+        cached = usage.cache_read * read + usage.cache_write * write
+        return (usage.input * self.input + usage.output * self.output + cached) / 1e6
+
+
+@frozen
+class Variant:
+    """What `provider/model#variant` merges into each request."""
+
+    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+
+
+@frozen
+class Model:
+    """`id` is `provider/model`. Limits are in tokens. A `replay` is not a model at all, and front ends say so.
+
+    `model_id` is the provider's own name for it. `package`, `base_url` and `api_key` override the provider's.
+    `tools` and `images` say whether it takes them.
+    """
+
+    id: str = field(validator=validators.matches_re(_MODEL_ID))
+    name: str = ""
+    context_limit: int | None = None
+    output_limit: int | None = None
+    replay: bool = False
+    model_id: str | None = None
+    package: str | None = None
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    cost: Cost | None = None
+    tools: bool = True
+    images: bool = True
+    variants: Mapping[str, Variant] = field(factory=dict)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    body: Mapping[str, Any] = field(factory=dict, repr=False)
+
+    @property
+    def provider(self) -> str:
+        return self.id.partition("/")[0]
+
+    @property
+    def wire_name(self) -> str:
+        return self.model_id or self.id.partition("/")[2]
+
+
+class ModelFields(TypedDict, total=False):
+    name: str
+    context_limit: int | None
+    output_limit: int | None
+    replay: bool
+    model_id: str | None
+    package: str | None
+    base_url: str | None
+    api_key: str | None
+    cost: Cost | None
+    tools: bool
+    images: bool
+    variants: Mapping[str, Variant]
+    headers: Mapping[str, str]
+    body: Mapping[str, Any]
+
+
+class ModelEditor(BaseEditor[Model]):
+    def update(self, id: str, /, **fields: Unpack[ModelFields]) -> None:
+        """Change some fields of a model, creating it if it is missing."""
+        self._update(id, fields)
+
+
+@frozen
+class ToolSpec:
+    """A tool as a model is shown it. `input` is the JSON Schema that calls are checked against."""
+
+    id: str
+    description: str
+    input: Mapping[str, Any]
+
+
+class Transport(Protocol):
+    async def stream(
+        self,
+        request: ModelRequest,
+        path: str,
+        headers: Mapping[str, str],
+        body: Mapping[str, Any],
+        take: Callable[[Any], bool],
+    ) -> bool:
+        """POST to `path` under the request's `base_url`, through the HTTP hooks, and read the server-sent events.
+
+        The request's `headers` and `options` are merged over `headers` and `body`. `take` is given each event's JSON,
+        and says whether it was the last. Returns whether the stream marked its end. Raises ModelError.
+        """
+        ...
+
+
+@define
+class ModelRequest:
+    """One attempt. `options` are merged into the request's body. `on_delta` takes text and reasoning as they arrive."""
+
+    provider: Provider
+    model: Model
+    system: Sequence[str]
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+    origin: Origin
+    on_delta: Callable[[Text | Reasoning], None]
+    options: Mapping[str, Any] = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    base_url: str | None = field(repr=False)
+    credential: Credential | None
+    http: Transport = field(repr=False)
+
+
+@frozen
+class ModelReply:
+    parts: tuple[Part, ...]
+    usage: Usage = Usage()  # noqa: RUF009
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    replay: bool = False
+
+
+@frozen
+class WireProtocol:
+    """How to speak to the providers whose `package` is this `id`. `complete` raises ModelError when it cannot."""
+
+    id: str
+    complete: Callable[[ModelRequest], Awaitable[ModelReply]]
+    replay: bool = False
+    """Whether every model behind it is a replay."""
+    variants: Mapping[str, Variant] = field(factory=dict)
+    """The variants that every model behind it has, besides its own."""
+
+
+@define
+class AboutModel(OnBehalf):
+    """What every hook around a model request is told."""
+
+    provider: Provider
+    model: Model
+    origin: Origin
+
+    @property
+    def kind(self) -> RequestKind:
+        return self.origin.kind
+
+
+@define
+class BeforeModel(AboutModel):
+    """Before each attempt. A hook may change `base_url`, `headers` and `body`, which is merged into the protocol's."""
+
+    base_url: str | None = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    body: dict[str, Any] = field(repr=False)
+
+
+@define
+class HttpRequest(AboutModel):
+    """The request as it will be sent, with its key. A hook may edit its headers or URL, or replace it."""
+
+    request: httpx2.Request = field(repr=False)
+
+
+@define
+class HttpResponse(AboutModel):
+    """The response, whatever its status, before its body is read. A hook may replace it."""
+
+    request: httpx2.Request = field(repr=False)
+    response: httpx2.Response
+
+
+@define
+class Retry(AboutModel):
+    """Attempt number `attempt` failed. A hook may change whether to `retry`, and the `delay` in seconds."""
+
+    error: ModelError
+    attempt: int
+    retry: bool
+    delay: float
+
+
+MODEL_REQUEST = HookPoint("session.model.request", BeforeModel)
+HTTP_REQUEST = HookPoint("session.http.request", HttpRequest)
+HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse)
+RETRY = HookPoint("session.retry", Retry)
+
+PROVIDERS = Domain("provider", Provider, ProviderEditor, create=Provider)
+MODELS = Domain("model", Model, ModelEditor, create=Model)
+PROTOCOLS: Domain[WireProtocol] = Domain("protocol", WireProtocol)
+
+
+class Providers(Reader[Provider]):
+    name = "provider"
+    domain = PROVIDERS
+
+
+class PluginProviders(Providers, Transformer[ProviderEditor]):
+    pass
+
+
+class Models(Reader[Model]):
+    name = "model"
+    domain = MODELS
+
+    @operation
+    def default(self) -> Effect[Model | None, Never, Never]:
+        """The model to use when a caller names none, whether it is listed or not."""
+
+        def pick(table: Table) -> Model | None:
+            id = (table.default or "").partition("#")[0]
+            return table.records.get(id) or (Model(id) if re.fullmatch(_MODEL_ID, id) else None)
+
+        return self._read(pick)
+
+
+class PluginModels(Models, Transformer[ModelEditor]):
+    pass
+
+
+class PluginProtocols(Reader[WireProtocol], Transformer[Editor[WireProtocol]]):
+    name = "protocol"
+    domain = PROTOCOLS

@@ -1,0 +1,173 @@
+"""Permission rules, what a tool call asks for, and the questions that are put to a person."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, Never
+
+from attrs import define, field, frozen, setters, validators
+
+from plugscope_runtime import Effect
+
+from ..domain import Domain, Editor
+from ..event import Event
+from ..hooks import Hook, HookPoint
+from ..port import Registration, Surface, Transformer, operation
+
+__all__ = [
+    "RULES", "Access", "Answer", "Decision", "Evaluation", "PermissionAnswered", "PermissionAsked", "Question",
+    "Reject", "Rule", "RuleEditor", "UnknownQuestion",
+]  # fmt: skip
+
+Verdict = Literal["allow", "ask", "deny"]
+Answer = Literal["once", "always", "reject"]
+_VERDICTS = validators.in_(("allow", "ask", "deny"))
+_TEXT = validators.instance_of(str)
+
+
+@frozen
+class Rule:
+    """`action` and `resource` are anchored patterns. `source` says where the rule was written.
+
+    A rule that is not `trusted` can make the verdict of the rules before it stricter, and never looser.
+    """
+
+    action: str = field(validator=_TEXT)
+    resource: str = field(validator=_TEXT)
+    effect: Verdict = field(validator=_VERDICTS)
+    source: str | None = None
+    trusted: bool = True
+
+    @property
+    def id(self) -> str:
+        return f"{self.action} {self.resource}"
+
+    def __str__(self) -> str:
+        return f"{self.effect} {self.action} {self.resource!r}" + (f" ({self.source})" if self.source else "")
+
+
+class RuleEditor(Editor[Rule]):
+    def add(self, record: Rule, /) -> None:
+        """Add a rule at the end, where it wins over those before it."""
+        if isinstance(record, Rule):
+            self.remove(record.id)
+        super().add(record)
+
+
+RULES = Domain("permission", Rule, RuleEditor, guarded=True)
+"""Plugins' own rules. They come after the defaults and before config."""
+
+
+@frozen
+class Access:
+    """One thing that a call would do. A Path is resolved before it is judged.
+
+    `opaque` says that the tool could not tell all that the resource would do, so no pattern can vouch for it.
+    `aliases` are other spellings of a text resource. They need no allowing, but a narrow ask or deny of one binds.
+    """
+
+    action: str
+    resource: str | Path
+    opaque: bool = False
+    aliases: tuple[str, ...] = ()
+
+
+@frozen
+class Decision:
+    """What the rules say of one action on one resource, and the rule that says it."""
+
+    action: str
+    resource: str
+    effect: Verdict
+    rule: Rule
+
+
+@define(on_setattr=setters.validate)
+class Evaluation:
+    """The verdict on one action of a call. A hook may change `effect`, and say why in `message`."""
+
+    action: str
+    resources: Sequence[str]
+    effect: Verdict = field(validator=_VERDICTS)
+    message: str | None
+    tool: str
+    call_id: str
+    session_id: str | None
+    agent: str | None
+    caller: Any
+
+
+@frozen
+class Question:
+    """A call that waits for a person. One answer settles all its `needs`."""
+
+    id: str
+    tool: str
+    needs: tuple[Decision, ...]
+    call_id: str
+    session_id: str | None = None
+    agent: str | None = None
+    caller: Any = None
+
+
+@frozen
+class Reject:
+    """What an `ask=` callback returns in place of "reject", to tell the model why."""
+
+    message: str
+
+
+class UnknownQuestion(LookupError):
+    """The question has been answered or withdrawn, or was never asked."""
+
+
+@frozen
+class PermissionAsked(Event):
+    type = "permission.asked"
+    question: Question
+
+
+@frozen
+class PermissionAnswered(Event):
+    type = "permission.answered"
+    question: Question
+    answer: Literal["once", "always", "reject", "withdrawn"]
+
+
+EVALUATE = HookPoint("permission.evaluate", Evaluation)
+
+
+class Permissions(Surface):
+    name = "permission"
+
+    @operation
+    def list(self, *, session_id: str | None = None) -> Effect[builtins.list[Question], Never, Never]:
+        """The questions that are waiting, oldest first."""
+        return self._perform("list", (), session_id=session_id)
+
+    @operation
+    def reply(self, id: str, answer: Answer, *, message: str | None = None) -> Effect[None, UnknownQuestion, Never]:
+        """Answer a question. With "reject", `message` goes to the model."""
+        return self._perform("reply", (UnknownQuestion,), id, answer, message=message)
+
+    @operation
+    def saved(self) -> Effect[builtins.list[tuple[str, str]], Never, Never]:
+        """Each action and resource that was answered with "always" in this Location."""
+        return self._perform("saved", ())
+
+    @operation
+    def forget(self, action: str | None = None, resource: str | None = None) -> Effect[None, Never, Never]:
+        """Take back an "always": one, all those for an action, or all."""
+        return self._perform("forget", (), action, resource)
+
+
+class PluginPermissions(Permissions, Transformer[RuleEditor]):
+    domain = RULES
+    points = MappingProxyType({"evaluate": EVALUATE})
+
+    def hook(self, name: Literal["evaluate"], hook: Hook[Evaluation], /) -> Effect[Registration, Never, Never]:
+        """Run `hook` on each action of every call that no rule denies."""
+        return self._hook(name, hook)

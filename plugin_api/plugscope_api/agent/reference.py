@@ -1,0 +1,75 @@
+"""References: named folders and git repositories that the agent is told of, and may read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Never, TypedDict, Unpack
+
+from attrs import Factory, converters, field, frozen
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..port import Reader, Transformer, operation
+from ..secrets import without_secrets
+
+__all__ = ["REFERENCES", "Reference", "ReferenceEditor", "ReferenceUnavailable"]
+
+
+class ReferenceUnavailable(Exception):
+    """There is no such reference, its folder is missing, or its repository cannot be fetched."""
+
+
+def _source(reference: Reference) -> str:
+    return str(reference.path) if reference.repository is None else without_secrets(reference.repository)
+
+
+@frozen
+class Reference:
+    """A `path`, which may be relative to the Location, or a `repository` and perhaps a `branch`, tag or commit.
+
+    A `hidden` one may be read, but the agent is not told of it. `source` is the path or repository, fit to show.
+    """
+
+    id: str
+    path: Path | None = field(default=None, converter=converters.optional(Path))
+    repository: str | None = field(default=None, repr=False)
+    branch: str | None = None
+    description: str = ""
+    hidden: bool = False
+    source: str = field(init=False, default=Factory(_source, takes_self=True))
+
+    def __attrs_post_init__(self) -> None:
+        if (self.path is None) == (self.repository is None):
+            raise ValueError(f"the reference {self.id!r} needs a path or a repository, and not both")
+
+
+class ReferenceFields(TypedDict, total=False):
+    path: Path | None
+    repository: str | None
+    branch: str | None
+    description: str
+    hidden: bool
+
+
+class ReferenceEditor(BaseEditor[Reference]):
+    def update(self, id: str, /, **fields: Unpack[ReferenceFields]) -> None:
+        """Change some fields of a reference. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+REFERENCES = Domain("reference", Reference, ReferenceEditor)
+
+
+class References(Reader[Reference]):
+    name = "reference"
+    domain = REFERENCES
+
+    @operation
+    def resolve(self, id: str, *, refresh: bool = False) -> Effect[Path, ReferenceUnavailable, Never]:
+        """The folder that holds a reference. Waits for a repository's first fetch, or with `refresh` for a new one."""
+        return self._perform("resolve", (ReferenceUnavailable,), id, refresh=refresh)
+
+
+class PluginReferences(References, Transformer[ReferenceEditor]):
+    pass

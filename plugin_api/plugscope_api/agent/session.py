@@ -1,0 +1,307 @@
+"""Sessions: conversations between a caller and an agent. Each prompt begins a turn, which is made of model steps."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from types import MappingProxyType
+from typing import Any, Literal, Never, overload
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..hooks import Hook
+from ..port import Registration, Surface, operation
+from .message import Image, Message, Text, Usage
+from .model import (
+    HTTP_REQUEST,
+    HTTP_RESPONSE,
+    MODEL_REQUEST,
+    RETRY,
+    BeforeModel,
+    HttpRequest,
+    HttpResponse,
+    ModelError,
+    Retry,
+)
+from .permission import Rule
+from .session_hooks import (
+    COMPACTION,
+    CONTEXT,
+    GENERATE,
+    PROMPT,
+    TITLE,
+    BeforeCompaction,
+    BeforeGenerate,
+    BeforePrompt,
+    BeforeTitle,
+    StepContext,
+)
+
+__all__ = ["Interrupted", "Reply", "Session", "SessionError", "Turn", "TurnFailed", "UnknownAgent", "UnknownSession"]
+
+TurnStatus = Literal["queued", "running", "completed", "failed", "crashed", "cancelled", "joined"]
+
+
+class SessionError(Exception):
+    """A session could not do what was asked. The message says why."""
+
+
+class UnknownSession(SessionError):
+    """This Location has no such session, or the session has no such turn."""
+
+
+class UnknownAgent(SessionError):
+    pass
+
+
+class Interrupted(SessionError):
+    """The turn was cancelled. What it had done is in the history, and the session can go on."""
+
+
+class TurnFailed(SessionError):
+    """A turn that you were waiting for, but not running, failed or crashed."""
+
+
+@frozen
+class Session:
+    """Without a `model`, its agent's is used, or else the default. `ancestors` are the agents above a child session."""
+
+    id: str
+    agent: str | None
+    model: str | None
+    title: str | None
+    created: datetime
+    updated: datetime
+    parent_id: str | None = None
+    depth: int = 0
+    rules: tuple[Rule, ...] = ()
+    ancestors: tuple[str, ...] = ()
+
+
+@frozen
+class Reply:
+    """The model's last words, and what the whole turn used. `finish` is "steps" if the step limit ended it."""
+
+    text: str
+    model: str
+    usage: Usage
+    steps: int = 1
+    finish: Literal["stop", "length", "refusal", "steps"] = "stop"
+    replay: bool = False
+
+
+@frozen
+class Turn:
+    """One prompt, and how it stands. A typed error is `failed`; a defect or the death of its process is `crashed`.
+
+    A prompt that steered another turn is `joined`, and has that turn's id in `joined`.
+    """
+
+    id: str
+    session_id: str
+    text: str
+    status: TurnStatus
+    reply: Reply | None = None
+    error: str | None = None
+    joined: str | None = None
+
+
+_Failure = SessionError | ModelError
+_FAILURES = (SessionError, ModelError)
+_Registered = Effect[Registration, Never, Never]
+
+
+class Sessions(Surface):
+    name = "session"
+
+    @operation
+    def create(
+        self,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        title: str | None = None,
+        rules: Sequence[Rule] = (),
+        parent_id: str | None = None,
+    ) -> Effect[Session, _Failure, Never]:
+        """Begin a session. One that is created during a tool call is a child of that call's session.
+
+        A child is bound by its parent's rules and agents, so its own `rules` can only deny.
+        """
+        return self._perform("create", _FAILURES, agent, model, title, tuple(rules), parent_id)
+
+    @operation
+    def list(self, *, parent_id: str | None = None) -> Effect[builtins.list[Session], Never, Never]:
+        """The sessions that have no parent, or else the children of one. The last to be prompted comes first."""
+        return self._perform("list", (), parent_id)
+
+    @operation
+    def get(self, id: str) -> Effect[Session | None, Never, Never]:
+        return self._perform("get", (), id)
+
+    @operation
+    def update(
+        self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
+    ) -> Effect[Session, _Failure, Never]:
+        """Switch agent or model from the next step on, or change the title."""
+        return self._perform("update", _FAILURES, id, agent, model, title)
+
+    # Not an operation: a remote caller could lift the rules that it was given.
+    def set_rules(self, id: str, rules: Sequence[Rule]) -> Effect[Session, SessionError, Never]:
+        """Replace a session's own rules, for it and its children, from their models' next calls on.
+
+        A child keeps those that it inherits, and its own can only deny.
+        """
+        return self._perform("set_rules", (SessionError,), id, tuple(rules))
+
+    @operation
+    def remove(self, id: str) -> Effect[None, SessionError, Never]:
+        """Interrupt a session, and delete it with its history and its children."""
+        return self._perform("remove", (SessionError,), id)
+
+    @operation
+    def messages(self, id: str) -> Effect[builtins.list[Message], SessionError, Never]:
+        """The whole history, with what compaction has hidden from the model."""
+        return self._perform("messages", (SessionError,), id)
+
+    @operation
+    def turns(self, id: str) -> Effect[builtins.list[Turn], SessionError, Never]:
+        """Every prompt that the session has taken, oldest first."""
+        return self._perform("turns", (SessionError,), id)
+
+    @operation
+    def prompt(
+        self,
+        id: str,
+        text: str,
+        *,
+        attachments: Sequence[Text | Image] = (),
+        agent: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        steer: bool = False,
+    ) -> Effect[Reply, _Failure, Never]:
+        """Run a turn, after those that came before it, and return the reply. Cancelling this cancels the turn.
+
+        `agent` and `model` hold for this turn alone. A `key` that the session has seen starts nothing, and gives the
+        outcome of the turn that it came with. With `steer`, it joins the running turn before its next step, if one
+        has the same `agent` and `caller`, and shares its reply.
+        """
+        return self._perform("prompt", _FAILURES, id, text, attachments, agent, model, caller, key, metadata, steer)
+
+    @operation
+    def send(
+        self,
+        id: str,
+        text: str,
+        *,
+        attachments: Sequence[Text | Image] = (),
+        agent: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        steer: bool = False,
+    ) -> Effect[Turn, _Failure, Never]:
+        """As `prompt`, but return once it is stored. The turn runs by itself: follow its events, or `wait` for it."""
+        return self._perform("send", _FAILURES, id, text, attachments, agent, model, caller, key, metadata, steer)
+
+    # Not an operation: it would take a remote caller's text past the `prompt` hooks.
+    def note(
+        self, id: str, text: str, *, attachments: Sequence[Text | Image] = (), metadata: Mapping[str, Any] | None = None
+    ) -> Effect[Message, SessionError, Never]:
+        """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is."""
+        return self._perform("note", (SessionError,), id, text, attachments, metadata)
+
+    @operation
+    def wait(self, id: str, turn_id: str) -> Effect[Reply, SessionError, Never]:
+        """A turn's reply, whichever process runs it. Cancelling this only ends the wait."""
+        return self._perform("wait", (SessionError,), id, turn_id)
+
+    @operation
+    def interrupt(self, id: str) -> Effect[None, SessionError, Never]:
+        """Cancel the running turn and the queued ones, and return once that is recorded."""
+        return self._perform("interrupt", (SessionError,), id)
+
+    def recover(self) -> Effect[None, Never, Never]:
+        """Take over the turns here whose process has died: end those that had begun, and run the rest."""
+        return self._perform("recover", ())
+
+    @operation
+    def compact(self, id: str, *, caller: Any = None) -> Effect[Reply, _Failure, Never]:
+        """Put a summary, which is the reply, in place of all that has been said. It queues as a prompt does."""
+        return self._perform("compact", _FAILURES, id, caller)
+
+    @operation
+    def generate(
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
+    ) -> Effect[Reply, _Failure, Never]:
+        """Ask a model once, with no tools, and store nothing. With `session_id`, it is shown that conversation."""
+        return self._perform("generate", _FAILURES, text, session_id, system, model, caller)
+
+
+class PluginSessions(Sessions):
+    points = MappingProxyType(
+        {
+            "prompt": PROMPT,
+            "context": CONTEXT,
+            "generate": GENERATE,
+            "compaction": COMPACTION,
+            "title": TITLE,
+            "model.request": MODEL_REQUEST,
+            "http.request": HTTP_REQUEST,
+            "http.response": HTTP_RESPONSE,
+            "retry": RETRY,
+        }
+    )
+
+    @overload
+    def hook(self, name: Literal["prompt"], hook: Hook[BeforePrompt], /) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["context"], hook: Hook[StepContext], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["generate"], hook: Hook[BeforeGenerate], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["compaction"], hook: Hook[BeforeCompaction], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["title"], hook: Hook[BeforeTitle], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["model.request"], hook: Hook[BeforeModel], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["http.request"], hook: Hook[HttpRequest], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["http.response"], hook: Hook[HttpResponse], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(self, name: Literal["retry"], hook: Hook[Retry], /, *, provider: str | None = None) -> _Registered: ...
+    def hook(self, name: str, hook: Hook[Any], /, *, provider: str | None = None) -> _Registered:
+        """Run `hook` in every session, or only on the requests that go to the provider with this id."""
+        if provider is None:
+            return self._hook(name, hook)
+        if name == "prompt":
+            raise TypeError("the prompt hook runs before a model is chosen, so it takes no provider")
+        return self._hook(name, hook, lambda event: event.provider.id == provider)

@@ -1,0 +1,44 @@
+"""The hook before a shell process starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from types import MappingProxyType
+from typing import Literal, Never
+
+from attrs import define, field
+
+from plugscope_runtime import Effect
+
+from ..hooks import Hook, HookPoint
+from ..port import Registration, Surface
+from .tool import Origin
+
+__all__ = ["BeforeShell"]
+
+
+@define
+class BeforeShell:
+    """A process that is about to start. Permission has been given, and what a hook changes is not judged again.
+
+    `env` is the whole environment, and `timeout` is in seconds.
+    """
+
+    command: str
+    cwd: Path
+    shell: str
+    timeout: float
+    env: dict[str, str] = field(repr=False)
+    origin: Origin
+
+
+CREATE = HookPoint("shell.create.before", BeforeShell)
+
+
+class PluginShell(Surface):
+    name = "shell"
+    points = MappingProxyType({"create.before": CREATE})
+
+    def hook(self, name: Literal["create.before"], hook: Hook[BeforeShell], /) -> Effect[Registration, Never, Never]:
+        """Run `hook` before the `shell` tool starts a process."""
+        return self._hook(name, hook)

@@ -1,0 +1,49 @@
+"""Skills: instructions that a model loads when it needs them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from attrs import frozen
+
+from ..domain import BaseEditor, Domain
+from ..port import Reader, Transformer
+
+__all__ = ["SKILLS", "Skill", "SkillEditor"]
+
+
+@frozen
+class Skill:
+    """`folder` holds the files that `body` refers to, and may be read. The model is not told of a `hidden` skill."""
+
+    id: str
+    description: str = ""
+    body: str = ""
+    folder: Path | None = None
+    hidden: bool = False
+
+
+class SkillFields(TypedDict, total=False):
+    description: str
+    body: str
+    folder: Path | None
+    hidden: bool
+
+
+class SkillEditor(BaseEditor[Skill]):
+    def update(self, id: str, /, **fields: Unpack[SkillFields]) -> None:
+        """Change some fields of a skill. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+SKILLS = Domain("skill", Skill, SkillEditor)
+
+
+class Skills(Reader[Skill]):
+    name = "skill"
+    domain = SKILLS
+
+
+class PluginSkills(Skills, Transformer[SkillEditor]):
+    pass

@@ -1,0 +1,285 @@
+"""Tools, their calls and results, and the hooks around a call."""
+
+from __future__ import annotations
+
+import builtins
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, Literal, Never, TypedDict, Unpack, cast, overload
+
+from attrs import define, field, frozen, validators
+from typing_extensions import TypeVar
+
+from plugscope_runtime import Effect, Op, Scope
+
+from ..domain import BaseEditor, Domain, Editor
+from ..event import Event
+from ..hooks import Hook, HookPoint
+from ..port import CustomDomain, Reader, Registration, Transformer, operation
+from .message import CallStatus, Image
+from .permission import Access, Rule
+
+__all__ = [
+    "NAMESPACES", "TOOLS", "AfterTool", "BeforeTool", "Blocked", "Denied", "InvalidInput", "InvalidOutput", "Namespace",
+    "Origin", "SettledTool", "Tool", "ToolCall", "ToolEditor", "ToolError", "ToolProgress", "ToolResult", "UnknownTool",
+]  # fmt: skip
+
+In = TypeVar("In", default=Any)
+Out = TypeVar("Out", default=None)
+JsonSchema = Mapping[str, Any]
+RequestKind = Literal["primary", "title", "compaction", "generate"]
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NO_INPUT: JsonSchema = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class ToolError(Exception):
+    """A call did not give a result. The message goes to the model, so say what it can do about it."""
+
+    status: ClassVar[CallStatus] = "failed"
+
+
+class Blocked(ToolError):
+    """An `execute.before` hook refused the call, or a required plugin is not serving."""
+
+    status = "blocked"
+
+
+class UnknownTool(ToolError):
+    status = "unknown"
+
+
+class InvalidInput(ToolError):
+    status = "invalid"
+
+
+class Denied(ToolError):
+    """A permission rule, or the person who was asked, refused the call."""
+
+    status = "denied"
+
+
+class InvalidOutput(ToolError):
+    """The tool ran, and what it returned does not match what it declared."""
+
+
+@frozen
+class ToolResult(Generic[Out]):
+    """`content` and `images` go to the model, `output` to programs. Without `content`, the model gets `output`."""
+
+    content: str = ""
+    output: Out = cast("Any", None)  # noqa: RUF009
+    metadata: Mapping[str, Any] = _NOTHING
+    images: tuple[Image, ...] = ()
+
+
+@frozen
+class Origin:
+    """On whose behalf a call is made. `rules` are the session's; `ancestors` are the agents above a subagent.
+
+    `kind` says what a model is being asked for. A turn's steps, and their calls, are "primary".
+    """
+
+    session_id: str | None = None
+    message_id: str | None = None
+    agent: str | None = None
+    caller: Any = None
+    rules: tuple[Rule, ...] = ()
+    ancestors: tuple[str, ...] = ()
+    kind: RequestKind = "primary"
+
+
+class OnBehalf:
+    """Gives a call or a hook's event the most used fields of its `origin` as its own."""
+
+    __slots__ = ()
+    origin: Origin
+
+    @property
+    def session_id(self) -> str | None:
+        return self.origin.session_id
+
+    @property
+    def message_id(self) -> str | None:
+        return self.origin.message_id
+
+    @property
+    def agent(self) -> str | None:
+        return self.origin.agent
+
+    @property
+    def caller(self) -> Any:
+        return self.origin.caller
+
+
+class ToolCall(OnBehalf, ABC):
+    """One call, as its tool sees it. `scope` closes when the tool returns. A plain tool should poll `cancelled`."""
+
+    __slots__ = ()
+    id: str
+    parent_id: str | None
+    scope: Scope
+    cancelled: bool
+
+    @abstractmethod
+    def progress(self, message: str = "", /, **metadata: Any) -> None:
+        """Tell subscribers how the call is going. It does not wait, and works from a plain tool's thread too."""
+
+    @abstractmethod
+    def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
+        """Call another tool, on the same behalf and the same versions, through all hooks and permissions."""
+
+
+_Returned = ToolResult[Out] | str
+_Execute = Callable[
+    [In, ToolCall],
+    _Returned[Out]
+    | Coroutine[Any, Any, _Returned[Out]]
+    | Generator[Op[Any, Scope], Any, _Returned[Out]]
+    | Effect[_Returned[Out], Any, Scope],
+]
+_Resources = Callable[[In], Path | Iterable[str | Path | Access]]
+
+
+@frozen(kw_only=True)
+class Tool(Generic[In, Out]):
+    """`input` and `output` are each an attrs class, a dataclass, a pydantic model or a JSON Schema.
+
+    Permission is asked for `action` (by default the id) on each of `resources(input)` (by default `*`).
+    """
+
+    name: str = field(validator=validators.matches_re(r"\S+"))
+    description: str = field(default="", validator=validators.instance_of(str))
+    input: type[In] | JsonSchema = _NO_INPUT
+    output: type[Out] | JsonSchema | None = None
+    execute: _Execute[In, Out] = field(validator=validators.is_callable())
+    namespace: str | None = None
+    action: str | None = None
+    resources: _Resources[In] | None = None
+    codemode: bool = True
+
+    @property
+    def id(self) -> str:
+        return f"{self.namespace}_{self.name}" if self.namespace else self.name
+
+
+class ToolFields(TypedDict, total=False):
+    name: str
+    description: str
+    input: type[Any] | JsonSchema
+    output: type[Any] | JsonSchema | None
+    execute: _Execute[Any, Any]
+    namespace: str | None
+    action: str | None
+    resources: _Resources[Any] | None
+    codemode: bool
+
+
+class ToolEditor(BaseEditor[Tool[Any, Any]]):
+    def update(self, id: str, /, **fields: Unpack[ToolFields]) -> None:
+        """Change some fields of a tool. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+@frozen
+class Namespace:
+    """Says what the tools with this `namespace` are for. Code Mode shows it once, for them all."""
+
+    id: str
+    description: str = field(validator=validators.instance_of(str))
+
+
+TOOLS: Domain[Tool[Any, Any], ToolEditor] = Domain("tool", Tool, ToolEditor)
+NAMESPACES: Domain[Namespace] = Domain("tool.namespace", Namespace)
+
+
+@define
+class BeforeTool(OnBehalf):
+    """`input` is unchecked JSON data, or the raw text if that was not JSON. A hook may replace it, or `tool`."""
+
+    tool: str
+    input: Any
+    id: str
+    parent_id: str | None
+    origin: Origin
+
+
+@define
+class AfterTool(OnBehalf):
+    """The tool gave a `result` or an `error`. A hook may replace either, or set `error` to None and give a result."""
+
+    tool: str
+    input: Any
+    id: str
+    parent_id: str | None
+    origin: Origin
+    result: ToolResult[Any] | None
+    error: ToolError | None
+
+
+@frozen
+class SettledTool(OnBehalf):
+    """How a call ended. Fired exactly once for every call."""
+
+    tool: str
+    input: Any
+    id: str
+    parent_id: str | None
+    origin: Origin
+    status: CallStatus
+    result: ToolResult[Any] | None
+    error: BaseException | None
+
+
+@frozen
+class ToolProgress(Event):
+    type = "tool.progress"
+    call_id: str
+    session_id: str | None
+    message: str
+    metadata: Mapping[str, Any]
+
+
+BEFORE = HookPoint("tool.execute.before", BeforeTool, errors=(ToolError,))
+AFTER = HookPoint("tool.execute.after", AfterTool)
+SETTLED = HookPoint("tool.execute.settled", SettledTool, observes=True)
+
+_Registered = Effect[Registration, Never, Never]
+
+
+class Tools(Reader[Tool[Any, Any]]):
+    name = "tool"
+    domain = TOOLS
+
+    @operation
+    def offered(self, agent: str | None = None) -> Effect[builtins.list[Tool[Any, Any]], Never, Never]:
+        """The tools to show a model: all but those that the rules, with this agent's, could never allow."""
+        return self._perform("offered_to", (), agent)
+
+    @operation
+    def call(
+        self, tool: str, input: Any = None, *, agent: str | None = None, caller: Any = None
+    ) -> Effect[ToolResult[Any], ToolError, Never]:
+        """Call a tool through its hooks, schemas and permissions. `input` is JSON text, JSON data or a record."""
+        return self._perform("call", (ToolError,), tool, input, agent=agent, caller=caller)
+
+
+class PluginTools(Tools, Transformer[ToolEditor]):
+    points = MappingProxyType({"execute.before": BEFORE, "execute.after": AFTER, "execute.settled": SETTLED})
+
+    @property
+    def namespace(self) -> CustomDomain[Namespace, Editor[Namespace]]:
+        """The domain that describes groups of tools."""
+        return CustomDomain(self._port, NAMESPACES)
+
+    @overload
+    def hook(self, name: Literal["execute.before"], hook: Hook[BeforeTool], /) -> _Registered: ...
+    @overload
+    def hook(self, name: Literal["execute.after"], hook: Hook[AfterTool], /) -> _Registered: ...
+    @overload
+    def hook(self, name: Literal["execute.settled"], hook: Hook[SettledTool], /) -> _Registered: ...
+    def hook(self, name: str, hook: Hook[Any], /) -> _Registered:
+        """Run `hook` on every tool call, whoever makes it. Only `execute.before` may refuse, with a ToolError."""
+        return self._hook(name, hook)

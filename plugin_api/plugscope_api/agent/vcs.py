@@ -1,0 +1,143 @@
+"""Version control: what a Location's working copy is on, and what has changed in it."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Never, TypedDict, Unpack
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..hooks import Eventually
+from ..port import Reader, Transformer, operation
+
+__all__ = [
+    "VCS_BACKENDS", "Branch", "DiffRequest", "FileChange", "FileDiff", "VcsBackend", "VcsEditor", "VcsError", "VcsInfo",
+]  # fmt: skip
+
+ChangeKind = Literal["added", "modified", "deleted", "renamed", "untracked", "conflicted"]
+
+
+class VcsError(Exception):
+    """The Location is not under version control, or its backend could not answer."""
+
+
+@frozen
+class VcsInfo:
+    """`branch` is None when no branch is checked out, and `revision` is None before the first commit."""
+
+    backend: str
+    root: Path
+    branch: str | None = None
+    revision: str | None = None
+    default_branch: str | None = None
+
+
+@frozen
+class Branch:
+    name: str
+    revision: str
+    current: bool = False
+    remote: bool = False
+    upstream: str | None = None
+
+
+@frozen
+class FileChange:
+    """Paths are relative to the root. `staged` says that some of the change is ready to commit."""
+
+    path: str
+    kind: ChangeKind
+    old_path: str | None = None
+    staged: bool = False
+
+
+@frozen
+class FileDiff:
+    """`patch` is a unified diff. For a binary file it has headers and no lines."""
+
+    path: str
+    kind: ChangeKind
+    patch: str
+    additions: int = 0
+    deletions: int = 0
+    old_path: str | None = None
+
+
+@frozen
+class DiffRequest:
+    """The arguments of `vcs.diff`, as a backend gets them."""
+
+    base: str | None
+    paths: tuple[str, ...]
+    context: int
+
+
+@frozen(kw_only=True)
+class VcsBackend:
+    """Answers for the Location of the plugin that added it. Its functions raise VcsError when they cannot.
+
+    Of those whose `detect` finds a working copy, the last added serves. If there is a default, it alone is asked.
+    """
+
+    id: str
+    detect: Callable[[], Eventually[bool]]
+    info: Callable[[], Eventually[VcsInfo]]
+    branches: Callable[[], Eventually[Sequence[Branch]]]
+    status: Callable[[], Eventually[Sequence[FileChange]]]
+    diff: Callable[[DiffRequest], Eventually[Sequence[FileDiff]]]
+
+
+class VcsFields(TypedDict, total=False):
+    detect: Callable[[], Eventually[bool]]
+    info: Callable[[], Eventually[VcsInfo]]
+    branches: Callable[[], Eventually[Sequence[Branch]]]
+    status: Callable[[], Eventually[Sequence[FileChange]]]
+    diff: Callable[[DiffRequest], Eventually[Sequence[FileDiff]]]
+
+
+class VcsEditor(BaseEditor[VcsBackend]):
+    def update(self, id: str, /, **fields: Unpack[VcsFields]) -> None:
+        """Change some fields of a backend. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+VCS_BACKENDS = Domain("vcs", VcsBackend, VcsEditor)
+
+
+class Vcs(Reader[VcsBackend]):
+    name = "vcs"
+    domain = VCS_BACKENDS
+
+    @operation
+    def info(self) -> Effect[VcsInfo | None, VcsError, Never]:
+        """What is checked out, or None if the Location is not under version control."""
+        return self._perform("info", (VcsError,))
+
+    @operation
+    def branches(self) -> Effect[builtins.list[Branch], VcsError, Never]:
+        """The local branches, then the remote ones as they were last fetched."""
+        return self._perform("branches", (VcsError,))
+
+    @operation
+    def status(self) -> Effect[builtins.list[FileChange], VcsError, Never]:
+        """Every file that differs from the last commit, and every untracked file that is not ignored."""
+        return self._perform("status", (VcsError,))
+
+    @operation
+    def diff(
+        self, base: str | None = None, *, paths: Sequence[str] = (), context: int = 3
+    ) -> Effect[builtins.list[FileDiff], VcsError, Never]:
+        """The working copy, with its untracked files, against the last commit or against where it left `base`.
+
+        `paths` are files or folders relative to the root, not patterns. `context` is in lines.
+        """
+        return self._perform("diff", (VcsError,), base, paths=paths, context=context)
+
+
+class PluginVcs(Vcs, Transformer[VcsEditor]):
+    pass

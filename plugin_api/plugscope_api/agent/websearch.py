@@ -1,0 +1,74 @@
+"""Web search: backends that plugins add, behind one operation and one tool."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Never, TypedDict, Unpack
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..hooks import Eventually
+from ..port import Reader, Transformer, operation
+
+__all__ = ["SEARCH_BACKENDS", "SearchBackend", "SearchEditor", "SearchError", "SearchQuery", "SearchResult"]
+
+
+class SearchError(Exception):
+    """There is no backend, or it gave no answer. The message may go to the model, so it holds no secret."""
+
+
+@frozen
+class SearchQuery:
+    """Results past `limit` are dropped."""
+
+    text: str
+    limit: int
+
+
+@frozen
+class SearchResult:
+    url: str
+    title: str = ""
+    snippet: str = ""
+    published: str | None = None
+
+
+@frozen
+class SearchBackend:
+    """`search` gives the best results first, and raises SearchError when it cannot."""
+
+    id: str
+    search: Callable[[SearchQuery], Eventually[Sequence[SearchResult]]]
+
+
+class SearchFields(TypedDict, total=False):
+    search: Callable[[SearchQuery], Eventually[Sequence[SearchResult]]]
+
+
+class SearchEditor(BaseEditor[SearchBackend]):
+    def update(self, id: str, /, **fields: Unpack[SearchFields]) -> None:
+        """Change a backend's function. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+SEARCH_BACKENDS = Domain("websearch", SearchBackend, SearchEditor)
+
+
+class WebSearch(Reader[SearchBackend]):
+    name = "websearch"
+    domain = SEARCH_BACKENDS
+
+    @operation
+    def search(
+        self, query: str, *, limit: int = 8, backend: str | None = None
+    ) -> Effect[builtins.list[SearchResult], SearchError, Never]:
+        """Ask `backend`, or else the default, or else the last one added."""
+        return self._perform("search", (SearchError,), query, limit=limit, backend=backend)
+
+
+class PluginWebSearch(WebSearch, Transformer[SearchEditor]):
+    pass

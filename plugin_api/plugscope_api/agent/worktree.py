@@ -1,0 +1,130 @@
+"""Worktrees: further working copies of a project, each of which opens as a Location."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Never, TypedDict, Unpack
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..domain import BaseEditor, Domain
+from ..event import Event
+from ..hooks import Eventually
+from ..port import CustomReader, Surface, Transformer, operation
+
+__all__ = [
+    "WORKTREE_STRATEGIES", "UnsavedWork", "Worktree", "WorktreeCreated", "WorktreeEditor", "WorktreeError",
+    "WorktreeRemoved", "WorktreeRequest", "WorktreeStrategy",
+]  # fmt: skip
+
+Discard = Literal["nothing", "ignored", "everything"]
+
+
+class WorktreeError(Exception):
+    """A worktree could not be created, listed or removed."""
+
+
+class UnsavedWork(WorktreeError):
+    """Removing the worktree would lose what the message lists, so nothing was removed."""
+
+
+@frozen
+class Worktree:
+    """Open it with `host.location(worktree.directory)`."""
+
+    directory: Path
+    strategy: str
+    branch: str | None = None
+
+
+@frozen
+class WorktreeRequest:
+    """What a strategy is to create. `directory` exists and is empty."""
+
+    directory: Path
+    branch: str
+    start: str | None
+
+
+@frozen(kw_only=True)
+class WorktreeStrategy:
+    """A way to make working copies of the Location's project. Its functions raise WorktreeError when they cannot.
+
+    `list` leaves out the project's main copy. `remove` raises UnsavedWork rather than lose more than it was told to.
+    New worktrees go in `directory`, or else in the user's data folder.
+    """
+
+    id: str
+    create: Callable[[WorktreeRequest], Eventually[Worktree]]
+    list: Callable[[], Eventually[Sequence[Worktree]]]
+    remove: Callable[[Worktree, Discard], Eventually[None]]
+    directory: Path | None = None
+
+
+class WorktreeFields(TypedDict, total=False):
+    create: Callable[[WorktreeRequest], Eventually[Worktree]]
+    list: Callable[[], Eventually[Sequence[Worktree]]]
+    remove: Callable[[Worktree, Discard], Eventually[None]]
+    directory: Path | None
+
+
+class WorktreeEditor(BaseEditor[WorktreeStrategy]):
+    def update(self, id: str, /, **fields: Unpack[WorktreeFields]) -> None:
+        """Change some fields of a strategy. A missing id changes nothing."""
+        self._update(id, fields)
+
+
+WORKTREE_STRATEGIES = Domain("worktree", WorktreeStrategy, WorktreeEditor)
+
+
+@frozen
+class WorktreeCreated(Event):
+    type = "worktree.created"
+    worktree: Worktree
+
+
+@frozen
+class WorktreeRemoved(Event):
+    type = "worktree.removed"
+    worktree: Worktree
+
+
+class Worktrees(Surface):
+    name = "worktree"
+
+    @operation
+    def strategies(self) -> Effect[builtins.list[WorktreeStrategy], Never, Never]:
+        """The domain's records, in the order in which they were added."""
+        return CustomReader(self._port, WORKTREE_STRATEGIES).list()
+
+    @operation
+    def create(
+        self, name: str, *, branch: str | None = None, start: str | None = None, strategy: str | None = None
+    ) -> Effect[Worktree, WorktreeError, Never]:
+        """Check out `branch` (by default `name`) in a new folder called `name`.
+
+        A branch that does not exist is made, at the revision `start` or else at the current one.
+        """
+        return self._perform("create", (WorktreeError,), name, branch=branch, start=start, strategy=strategy)
+
+    @operation
+    def list(self) -> Effect[builtins.list[Worktree], WorktreeError, Never]:
+        """The project's worktrees, of every strategy and whoever made them, without its main copy."""
+        return self._perform("list", (WorktreeError,))
+
+    @operation
+    def remove(self, worktree: str | Path, *, discard: Discard = "nothing") -> Effect[None, WorktreeError, Never]:
+        """Delete the worktree with this name or absolute directory. Its branch stays.
+
+        Fails with UnsavedWork if anything exists only there, unless `discard` covers it: "ignored" is for files that
+        version control ignores, which may be build output or the only copy of a `.env`.
+        """
+        return self._perform("remove", (WorktreeError,), worktree, discard=discard)
+
+
+class PluginWorktrees(Worktrees, Transformer[WorktreeEditor]):
+    domain = WORKTREE_STRATEGIES

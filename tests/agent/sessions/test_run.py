@@ -1,0 +1,160 @@
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+
+import anyio
+import pytest
+
+from tests.agent.models.loopback import Loopback, says
+from tests.agent.sessions.fakes import Fake, results, statuses, texts
+from tests.support import ROOT, cli, opened, write
+
+PLUGIN = """
+    import anyio
+    from plugscope_api import Plugin, Tool
+
+    @Plugin.define("tools")
+    async def plugin(ctx):
+        async def quick(input, call):
+            print("a plugin's print")
+            call.progress("half way")
+            with open(ctx.location.directory / "runs", "a") as runs:
+                runs.write("x")
+            return "quickly"
+
+        async def hang(input, call):
+            await anyio.sleep_forever()
+
+        await ctx.tool.transform(lambda t: [t.add(Tool(name=f.__name__, execute=f)) for f in (quick, hang)])
+        return (ctx.location.directory / "cleaned").touch
+"""
+
+
+@contextmanager
+def started(*arguments, **options):
+    """The command's process, which is killed rather than waited for if the test fails."""
+    command = [sys.executable, "-m", "plugscope", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def project(tmp_path):
+    write(tmp_path / ".plugscope/plugins/tools.py", PLUGIN)
+    write(tmp_path / "short.json", [{"tool_calls": [{"tool": "quick"}]}, {"text": "It went {results}.\x1b[2J"}])
+    write(tmp_path / "long.json", [{"tool_calls": [{"tool": "quick"}, {"tool": "hang"}]}])
+    return tmp_path
+
+
+def test_run_keeps_stdout_for_the_reply_and_says_that_a_replay_is_one(project):
+    done = cli("run", "-C", project, "--trust", "--model", "script/short.json", input="from stdin")
+    assert (done.returncode, done.stdout) == (0, "It went quickly.\\x1b[2J\n")
+    for said in ("[replay]", "> quick", "half way", "a plugin's print", "--session ses_"):
+        assert said in done.stderr
+    [session] = json.loads(cli("list", "sessions", "-C", project, "--json").stdout)
+    assert (session["title"], session["model"]) == ("from stdin", "script/short.json")
+
+
+def test_run_streams_text_before_the_reply_is_whole(tmp_path):
+    with Loopback(says("first last", keep=2, then="stall")) as server:
+        write(tmp_path / "plugscope.json", server.config("openai"))
+        with started("run", "-C", tmp_path, "--trust", "go") as process:
+            assert process.stdout.read(5) == b"first"
+            process.send_signal(signal.SIGINT)
+            rest, said = process.communicate()
+    assert (process.returncode, rest, said.splitlines()[0]) == (130, b"\n", b"Interrupted.")
+
+
+def test_run_does_nothing_while_a_required_plugin_has_failed(project):
+    write(project / "guard.py", "raise OSError('no policy')")
+    write(project / "plugscope.json", {"plugins": [{"package": "./guard.py", "required": True}]})
+    done = cli("run", "-C", project, "--trust", "go")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "no policy" in done.stderr
+
+
+def test_run_makes_its_prompt_with_a_command(project):
+    write(project / ".plugscope/commands/review.md", "Review $ARGUMENTS now")
+    done = cli("run", "-C", project, "--trust", "--json", "--command", "review", "calc.py")
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    assert (events[0]["turn"]["text"], events[-1]["type"]) == ("Review calc.py now", "session.idle")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--session", "ses_x", "go"], "no session"),
+        (["--model", "script/none.json", "go"], "none.json"),
+        (["--command", "nope"], "nope"),
+        ([], "prompt"),
+    ],
+)
+def test_run_fails_with_a_message_and_no_traceback(project, arguments, said):
+    done = cli("run", "-C", project, *arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert said in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, "cancelled"), (signal.SIGTERM, "cancelled"), (signal.SIGKILL, "crashed")]
+)
+def test_a_run_that_is_stopped_with_one_of_two_calls_finished_resumes(project, number, status):
+    arguments = ["run", "-C", project, "--trust", "--json", "--model", "script/long.json", "go"]
+    # With SIGINT ignored, as a script's `plugscope run &` starts.
+    with started(*arguments, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)) as process:
+        ended = next(event for event in map(json.loads, process.stdout) if event["type"] == "call.ended")
+        process.send_signal(number)
+        _, said = process.communicate()
+    assert "Traceback" not in said
+    assert (process.returncode, (project / "cleaned").exists()) == ((-9, False) if status == "crashed" else (130, True))
+
+    write(project / "next.json", [{"text": "resumed"}])
+    id = ended["session_id"]
+    done = cli("run", "-C", project, "--trust", "--session", id, "--model", "script/next.json", "--json", "on")
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    assert (done.returncode, events[-2]["turn"]["reply"]["text"]) == (0, "resumed")
+
+    async def history():
+        async with opened(project, store=None, trust=False) as (_, here):
+            return await here.session.messages(id), await here.session.turns(id)
+
+    messages, turns = anyio.run(history)
+    assert [result.status for result in results(messages)] == ["completed", status]
+    assert [turn.status for turn in turns] == [status, "completed"]
+    assert (project / "runs").read_text() == "x"
+
+
+WORKER = """
+    import os, signal, sys, anyio
+    from tests.agent.sessions.fakes import Fake, Gate, use
+    from tests.support import giving, opened
+
+    async def main():
+        gate = Gate()
+        async with opened(sys.argv[1], Fake([use("hold")]).plugin, giving(gate.tool), store=None) as (_, here):
+            session = await here.session.create()
+            await here.session.send(session.id, "running")
+            await here.session.send(session.id, "queued", caller="u1")
+            await gate.reached.wait()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    anyio.run(main)
+"""
+
+
+async def test_a_prompt_that_a_killed_process_had_acknowledged_is_run_by_the_next(tmp_path):
+    await anyio.run_process([sys.executable, "-c", textwrap.dedent(WORKER), tmp_path], cwd=ROOT, check=False)
+    model = Fake("1", "2")
+    async with opened(tmp_path, model.plugin, store=None) as (_, here):
+        [session] = await here.session.list()
+        assert await statuses(here, session) == (["crashed"], ["crashed", "queued"])
+        await here.session.prompt(session.id, "new")
+        assert texts(await here.session.messages(session.id)) == ["running", "", "", "queued", "1", "new", "2"]
+    assert model.requests[0].origin.caller == "u1"
