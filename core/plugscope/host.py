@@ -46,6 +46,7 @@ from plugscope_runtime import Alive, Environment, Fiber, Gen, Layer, Need, Scope
 
 from .agent.models import Tls
 from .agent.sessions import keeper
+from .agent.settings import HostSettings
 from .agent.tools import ToolThreads
 from .kernel import Journal
 from .location import Location, Site
@@ -89,7 +90,7 @@ def _importer() -> Gen[Importer, Never, Scope]:
     return Importer((yield from subscope("importer")))
 
 
-def _services(settings: Settings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
+def _services(settings: HostSettings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
     store = (
         layer(Database)
         .build(open_store(settings.data / "store.db" if settings.store is None else settings.store))
@@ -97,6 +98,7 @@ def _services(settings: Settings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
     )
     return (
         layer(Settings).value(settings).then(store | layer(Watcher).build(_watcher()))
+        | layer(HostSettings).value(settings)
         | layer(Importer).build(_importer())
         | layer(SdkPlugins).value(sdk)
         | layer(Schemas).value(Schemas())
@@ -266,7 +268,7 @@ async def _open(
         raise TypeError(f"Host.open has no option {name!r}.{suggest(name, ['plugins', *known])}")
     rest: dict[str, Any] = dict(options)
     config, trust = rest.pop("config", None), _checked_trust(rest.pop("trust", None))
-    settings = Settings(**rest)
+    settings = HostSettings(**rest)
     async with Scope("host") as scope:
         build = Environment({}, scope).call  # whatever the opening task can see, the Host cannot
         sdk = SdkPlugins(plugins, {} if embedder is None else (await build(embedder.acquire)).table)

@@ -30,9 +30,7 @@ from plugscope_api.context import Handle
 from plugscope_api.port import later
 from plugscope_api.rpc import RPCS
 from plugscope_runtime import Effect, Environment, Fiber, Gen, Need, Scope, effect, layer, need
-from plugscope_runtime.effects import steps
-from plugscope_runtime.services import current_scope
-from plugscope_runtime.tasks import is_interruption
+from plugscope_runtime.lowlevel import current_scope, is_interruption, steps
 
 from .agent import builtins, models, permission, sessions, tools
 from .agent.config import load_config

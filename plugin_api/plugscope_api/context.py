@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, overload
 from typing_extensions import TypeVar
 
 from plugscope_runtime import Effect, Scope
-from plugscope_runtime.effects import lazy
+from plugscope_runtime.lowlevel import lazy
 
 from .activation import Plugins
 from .agent.agents import Agents, PluginAgents

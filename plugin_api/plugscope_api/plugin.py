@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
 
 from plugscope_runtime import Layer, Op, Scope
-from plugscope_runtime.effects import has_plain_yield
+from plugscope_runtime.lowlevel import has_plain_yield
 
 from .context import Context
 

@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Any, ClassVar, Generic, Never, Protocol, TypeVar
 
 from plugscope_runtime import Effect
-from plugscope_runtime.effects import lazy
-from plugscope_runtime.failures import waiting
+from plugscope_runtime.lowlevel import lazy, waiting
 
 from .domain import Domain, Rec, suggest
 from .hooks import HookPoint

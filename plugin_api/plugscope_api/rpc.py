@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Generic, Never, Self, TypeVar, overload
 from attrs import field, frozen
 
 from plugscope_runtime import Effect, Op, Scope
-from plugscope_runtime.effects import lazy
+from plugscope_runtime.lowlevel import lazy
 
 from .agent.tool import JsonSchema
 from .domain import Domain, Editor

@@ -27,7 +27,7 @@ from plugscope_api import (
     Unavailable,
 )
 from plugscope_runtime import Scope
-from plugscope_runtime.tasks import is_interruption
+from plugscope_runtime.lowlevel import is_interruption
 
 from ..log import trace
 from .project import HERE, Json, Project

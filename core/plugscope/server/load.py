@@ -14,7 +14,7 @@ from starlette.types import Receive
 from plugscope import Location
 from plugscope_api import HostClosed, LocationRef, SessionError, StoreError, Turn
 from plugscope_runtime import Effect, Scope, run
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 _LAST_WORDS_SECONDS = 1  # for the last events to be stored and sent
 _STOPPING = "The server is stopping. Ask another, or this one again later."

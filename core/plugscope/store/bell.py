@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 _LONGEST_POLL = 2  # seconds: often enough to renew a lease
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from plugscope_api import StoreError
 from plugscope_runtime import Gen, Scope, catch, effect, subscope
-from plugscope_runtime.tasks import running_trio
+from plugscope_runtime.lowlevel import running_trio
 
 from ..extras import require
 from .database import Database

@@ -19,7 +19,7 @@ from psycopg_pool import AsyncConnectionPool
 from plugscope_api import StoreError
 from plugscope_api.secrets import without_secrets
 from plugscope_runtime import Scope
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from ..log import logger
 from .bell import Bell

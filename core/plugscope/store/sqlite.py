@@ -18,7 +18,7 @@ from attrs import Factory, define
 
 from plugscope_api import StoreError
 from plugscope_runtime import Scope
-from plugscope_runtime.tasks import Latch, running_trio
+from plugscope_runtime.lowlevel import Latch, running_trio
 
 from .bell import Bell
 from .database import Rows, Statement

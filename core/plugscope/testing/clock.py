@@ -10,7 +10,7 @@ from typing import Any
 
 from anyio.lowlevel import checkpoint
 
-from plugscope_runtime.tasks import running_trio
+from plugscope_runtime.lowlevel import running_trio
 from plugscope_runtime.testing.frames import suspended_frames, users_line
 
 from .leaks import PLUMBING

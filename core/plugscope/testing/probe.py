@@ -11,7 +11,7 @@ import attrs
 from plugscope_api import Context, Domain, Plugin
 from plugscope_api.rpc import RPCS
 from plugscope_runtime import Layer, layer
-from plugscope_runtime.effects import awaitable, is_pending
+from plugscope_runtime.lowlevel import awaitable, is_pending
 from plugscope_runtime.testing.frames import running_frames, users_line
 
 from .findings import describe

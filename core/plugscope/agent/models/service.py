@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Never
 
 import anyio
@@ -92,7 +93,7 @@ class Models:
             base_url = model.base_url or provider.base_url
             sent = merge_headers(provider.headers, model.headers, variant.headers, headers)
             body = merge_bodies(provider.body, model.body, variant.body, options)
-            if MODEL_REQUEST in self._registry.current.hooks:
+            if self._registry.is_hooked(MODEL_REQUEST):
                 before = BeforeModel(provider, model, origin, base_url, sent, body)
                 await self._registry.fire(MODEL_REQUEST, before)
                 base_url, sent, body = before.base_url, before.headers, before.body
@@ -101,7 +102,7 @@ class Models:
                 provider, model, system, messages, tools, origin, deliver, body, sent, base_url, credential, self._http
             )
             try:
-                reply: ModelReply = await choice.protocol.owner.invoke(choice.protocol.record.complete, request)
+                reply: ModelReply = await choice.protocol.call(methodcaller("complete", request))
                 break
             except ModelError as error:
                 failure = error

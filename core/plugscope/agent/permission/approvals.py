@@ -14,7 +14,7 @@ from plugscope.kernel import EventBus, Values
 from plugscope_api import Decision, PermissionAnswered, PermissionAsked, Question, Reject, UnknownQuestion
 from plugscope_api.agent.permission import Answer
 from plugscope_runtime import Scope
-from plugscope_runtime.effects import awaitable, is_pending
+from plugscope_runtime.lowlevel import awaitable, is_pending
 
 from .questions import Questions
 

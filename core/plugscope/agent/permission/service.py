@@ -48,10 +48,10 @@ class Permissions:
             if access.opaque or access.aliases or (access.action, access.resource) not in allowed:
                 break
         else:
-            if EVALUATE not in self._registry.current.hooks:
+            if not self._registry.is_hooked(EVALUATE):
                 return
         decisions = self._decide(tool, accesses, call.origin)
-        if EVALUATE in self._registry.current.hooks:
+        if self._registry.is_hooked(EVALUATE):
             decisions = await self._evaluate(tool, decisions, call)
         if needs := [each for each in decisions if each.effect == "ask" and not await self._saved.covers(each)]:
             await self._ask(tool, needs, call)

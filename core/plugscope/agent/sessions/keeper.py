@@ -14,7 +14,7 @@ import anyio
 from plugscope.store import Database
 from plugscope_api import Interrupted, StoreError
 from plugscope_runtime import Gen, Need, Scope, effect, layer, need, subscope
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from .claims import RENEW_AT, Claim
 

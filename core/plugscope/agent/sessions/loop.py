@@ -203,7 +203,7 @@ class Loop:
             system.append(_LAST_STEP)
         options = deepcopy(dict(agent.body)) if agent.body else {}
         context = StepContext(choice.provider, choice.model, origin, system, self._history.shown(), options, tools)
-        if CONTEXT in services.registry.current.hooks:
+        if services.registry.is_hooked(CONTEXT):
             await services.registry.fire(CONTEXT, context)
         services.emit(
             StepStarted, self._session.id, origin.message_id, origin.agent, choice.model.id, choice.model.replay

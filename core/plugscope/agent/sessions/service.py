@@ -188,7 +188,7 @@ class Sessions:
             if before := await self._turns.find(id, turn_id, digest):
                 return before
         self._check(agent, model)
-        if PROMPT in self._registry.current.hooks:
+        if self._registry.is_hooked(PROMPT):
             origin = origin_in(session, agent or session.agent, caller)
             event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
             await self._registry.fire(PROMPT, event)

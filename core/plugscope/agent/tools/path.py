@@ -48,7 +48,7 @@ from plugscope_api.agent.tool import AFTER, BEFORE, SETTLED
 from plugscope_api.domain import suggest
 from plugscope_api.port import later
 from plugscope_runtime import Effect, Gen, Need, Scope, effect, layer, need
-from plugscope_runtime.tasks import is_interruption
+from plugscope_runtime.lowlevel import is_interruption
 
 from ..config import Config, config_in
 from ..permission import Permissions
@@ -157,7 +157,7 @@ class ToolPath:
                 call.cancelled = is_interruption(raised)
                 raise
             finally:
-                if SETTLED in self._registry.current.hooks:
+                if self._registry.is_hooked(SETTLED):
                     await self._settle(event, call, result, error)
                 error = None  # or the traceback, this frame and the error would hold each other
 
@@ -177,7 +177,7 @@ class ToolPath:
         except Mismatch as mismatch:
             malformed = mismatch
         self._require_guards()
-        if BEFORE in registry.current.hooks:
+        if registry.is_hooked(BEFORE):
             try:
                 await registry.fire(BEFORE, event)
             except ToolError as refusal:
@@ -211,7 +211,7 @@ class ToolPath:
             result = checked(name, await self._execute(entry, input, call), prepared.output)
         except ToolError as failure:
             error = failure
-        if AFTER in registry.current.hooks:
+        if registry.is_hooked(AFTER):
             after = AfterTool(name, event.input, call.id, call.parent_id, call.origin, result, error)
             await registry.fire(AFTER, after)
             error = after.error

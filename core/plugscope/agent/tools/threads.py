@@ -9,7 +9,7 @@ import anyio
 from plugscope.kernel import Entry, Lease, trace
 from plugscope_api import HostClosed
 from plugscope_runtime import Scope
-from plugscope_runtime.tasks import is_interruption
+from plugscope_runtime.lowlevel import is_interruption
 
 if TYPE_CHECKING:
     from .path import Call

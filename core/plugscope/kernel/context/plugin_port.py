@@ -13,7 +13,7 @@ from plugscope.log import trace
 from plugscope.store import Database
 from plugscope_api import Context, ContextClosed, Domain, Gap, HookPoint, Registration
 from plugscope_runtime import Effect, MissingService
-from plugscope_runtime.effects import lazy, name_of
+from plugscope_runtime.lowlevel import lazy, name_of
 
 from ..plugins import Instance
 from ..settings import VERSION
@@ -115,7 +115,7 @@ class _Port:
     def _later(self, register: Callable[..., object], *args: Any) -> Effect[Any, Never, Never]:
         """The effect of a registration. Notes where it was made, in case setup forgets to run it."""
         instance, frame = self._open(), sys._getframe(2)
-        while frame.f_back and frame.f_globals.get("__package__") == "plugscope_api":
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("plugscope_api."):
             frame = frame.f_back
         site = (frame.f_code.co_filename, frame.f_lineno)
         if instance.state == "starting":

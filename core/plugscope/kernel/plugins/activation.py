@@ -22,7 +22,7 @@ from plugscope_api import (
     Problem,
 )
 from plugscope_runtime import Fiber, Scope
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from ..config import CONFIG, Config
 from ..seen import Seen

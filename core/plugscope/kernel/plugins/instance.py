@@ -25,8 +25,7 @@ from plugscope_api import (
 )
 from plugscope_api.activation import Phase
 from plugscope_runtime import Crashed, Environment, Fiber, Layer, Scope
-from plugscope_runtime.effects import name_of
-from plugscope_runtime.tasks import Latch, is_interruption
+from plugscope_runtime.lowlevel import Latch, is_interruption, name_of
 
 from ..schema import Mismatch, Schemas, to_data
 from ..settings import VERSION, Timeouts

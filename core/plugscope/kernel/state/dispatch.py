@@ -10,9 +10,15 @@ import anyio
 
 from plugscope.log import trace
 from plugscope_api import HookPoint, PluginDefect, ToolError
-from plugscope_runtime.effects import is_pending, steps
-from plugscope_runtime.services import NO_SERVICES, ambient, get_ambient, set_ambient
-from plugscope_runtime.tasks import is_interruption
+from plugscope_runtime.lowlevel import (
+    NO_SERVICES,
+    ambient,
+    get_ambient,
+    is_interruption,
+    is_pending,
+    set_ambient,
+    steps,
+)
 
 from .member import Handler
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from plugscope_api import Event, Gap, HookPoint, LocationRef
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from .member import Handler
 

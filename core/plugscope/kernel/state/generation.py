@@ -12,8 +12,7 @@ from attrs import Factory, define
 
 from plugscope_api import Domain, HookPoint
 from plugscope_api.domain import Edit, is_callback
-from plugscope_runtime.effects import is_pending
-from plugscope_runtime.services import NO_SERVICES, ambient
+from plugscope_runtime.lowlevel import NO_SERVICES, ambient, is_pending
 
 from .member import Handler, Member, Transform
 
@@ -31,6 +30,10 @@ class Entry(NamedTuple):
     """Whose services its callbacks get: the plugin that added it, or that last replaced a callback."""
     prepared: Any
     """What the host works out once for a record, such as a tool's compiled schemas."""
+
+    async def call(self, fn: Callable[[Any], Any]) -> Any:
+        """Give `fn` the record, to run one of its callbacks as its plugin."""
+        return await self.owner.invoke(fn, self.record)
 
 
 class Fault(NamedTuple):

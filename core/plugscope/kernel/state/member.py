@@ -13,9 +13,7 @@ from plugscope.log import logger
 from plugscope_api import Domain, HookPoint, LocationRef, PluginDefect
 from plugscope_api.domain import Edit
 from plugscope_runtime import Environment, Scope
-from plugscope_runtime.effects import awaitable, is_pending
-from plugscope_runtime.services import ambient, set_ambient
-from plugscope_runtime.tasks import is_being_cancelled, is_interruption
+from plugscope_runtime.lowlevel import ambient, awaitable, is_being_cancelled, is_interruption, is_pending, set_ambient
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

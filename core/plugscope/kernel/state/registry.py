@@ -12,8 +12,7 @@ from attrs import evolve
 from plugscope.log import trace
 from plugscope_api import DomainChanged, HookPoint, HostClosed, PluginDegraded
 from plugscope_runtime import Effect, Scope
-from plugscope_runtime.effects import lazy, steps
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch, lazy, steps
 
 from .dispatch import run_each, run_plain, run_rest
 from .events import EVENTS, EventBus
@@ -93,6 +92,10 @@ class Registry:
             if not self._held:
                 self._drained.set()
             self.on_release()
+
+    def is_hooked(self, point: HookPoint[Any]) -> bool:
+        """Whether firing a point could do anything: a hot path can skip building its event."""
+        return point in self.current.hooks
 
     def fire(self, point: HookPoint[Ev], event: Ev) -> Effect[Ev, Never, Never]:
         """Run the newest generation's hooks, whatever the caller's lease: old rules never apply."""

@@ -10,7 +10,7 @@ import anyio
 
 from plugscope_api import HostClosed
 from plugscope_runtime import Fiber, Scope
-from plugscope_runtime.tasks import Latch, cancel_scope
+from plugscope_runtime.lowlevel import Latch, cancel_scope
 
 from .registry import Registry, current_lease
 

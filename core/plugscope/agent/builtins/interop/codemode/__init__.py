@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from plugscope.kernel import installed
 from plugscope_api import Context, Plugin
-from plugscope_runtime.tasks import running_trio
+from plugscope_runtime.lowlevel import running_trio
 
 from .mode import CodeMode, Limits
 

@@ -14,7 +14,7 @@ from plugscope.kernel import Schemas, require
 from plugscope_api import McpServer
 from plugscope_api.agent.mcp import McpState
 from plugscope_runtime import Fiber, Scope
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from ....models import Tls
 from ....text import MASK, redacted

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from plugscope.kernel import VERSION
 from plugscope_api import McpServer
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from ....models import Tls
 from .errors import Forgotten, Lost, McpFailure, reason_of

@@ -19,7 +19,7 @@ from plugscope.kernel import MAX_BYTES
 from plugscope_api import McpServer
 from plugscope_api.agent.mcp import CLIENTS
 from plugscope_runtime import Scope
-from plugscope_runtime.tasks import Latch
+from plugscope_runtime.lowlevel import Latch
 
 from ....processes import start_process
 from .errors import McpFailure
