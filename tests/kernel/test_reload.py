@@ -147,7 +147,7 @@ async def test_config_edits_apply_and_a_broken_one_keeps_what_was_serving(tmp_pa
         write(tmp_path / "plugscope.json", {"plugins": [{"package": "p", "options": {"n": 1}}]})
         await anext(changes)
         assert (await status(here, "p")).revision == 2
-        assert namespaces() - modules
+        assert namespaces() == modules
         write(tmp_path / "plugscope.json", '{"plugins": [')
         assert (await until(here.plugin.problems))[0].line == 1
         with pytest.raises(ConfigError):

@@ -8,16 +8,11 @@ from .context.plugin_port import make_context
 from .journal import Journal
 from .paths import absolute, folder_name, is_working_copy, real
 from .plugins.activation import Activation
-from .plugins.importer import ENTRY_POINTS, Importer, exported, import_aside, import_installed, import_namespace
 from .plugins.instance import Starter, require_layer
-from .plugins.scan import scan
-from .plugins.sdk import SdkPlugins
-from .plugins.selection import Selector
-from .plugins.snapshot import take
-from .plugins.watcher import Watcher
 from .schema.checking import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, to_data
-from .seen import Seen
 from .settings import VERSION, Settings, Timeouts
+from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
+from .sources.importer import ENTRY_POINTS, exported, import_aside, import_file, import_installed
 from .state.events import EVENTS, EventBus
 from .state.generation import Entry, Generation, Prepare, Table
 from .state.member import Handler, Transform
@@ -71,8 +66,8 @@ __all__ = [
     "folder_name",
     "from_wire",
     "import_aside",
+    "import_file",
     "import_installed",
-    "import_namespace",
     "installed",
     "is_working_copy",
     "logger",
@@ -82,7 +77,6 @@ __all__ = [
     "require_layer",
     "scan",
     "serve",
-    "take",
     "to_data",
     "to_json",
     "to_wire",

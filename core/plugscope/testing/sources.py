@@ -9,11 +9,9 @@ from typing import Any
 
 from attrs import frozen
 
-from plugscope.kernel import ENTRY_POINTS, Importer, exported, import_installed, import_namespace, take
+from plugscope.kernel import ENTRY_POINTS, exported, import_file, import_installed
 from plugscope_api import Plugin
 from plugscope_runtime import Scope
-
-from ..kernel import Seen
 
 
 @frozen
@@ -33,19 +31,12 @@ def sources(target: Plugin[Any] | str | Path) -> list[Source]:
     if (path / "pyproject.toml").is_file() and not (path / "__init__.py").is_file():
         return _entry_points(path)
     if path.is_file() or (path / "__init__.py").is_file():
-        return [Source(str(path), lambda scope: _import(path, scope), path)]
+        return [Source(str(path), lambda scope: import_file(path, scope), path)]
     if path.is_dir():
         raise LookupError(f"{path} has no __init__.py and no pyproject.toml. Name the plugin's own file or folder.")
     if isinstance(target, Path) or target != path.name or path.suffix == ".py":
         raise LookupError(f"there is no plugin at {path}")
     return [Source(target, lambda _: import_installed(target))]
-
-
-def _import(path: Path, scope: Scope) -> Plugin[Any]:
-    importer, snapshot = Importer(scope), take(path, Seen())
-    namespace = importer.reserve(snapshot)
-    scope.defer(importer.free, namespace)
-    return import_namespace(namespace, snapshot)
 
 
 def _entry_points(package: Path) -> list[Source]:

@@ -25,15 +25,11 @@ from plugscope_runtime import Fiber, Scope
 from plugscope_runtime.lowlevel import Latch
 
 from ..config import CONFIG, Config
-from ..seen import Seen
+from ..sources import Scan, SdkPlugins, Seen, Selection, Selector, Watcher, scan
 from ..state import Registry, Table, acts, current_lease
 from .instance import Starter
 from .round import Roster, Round
-from .scan import Scan, scan
-from .sdk import SdkPlugins
-from .selection import Selection, Selector
 from .status import status_of
-from .watcher import Watcher
 
 
 @define
@@ -138,7 +134,6 @@ class Activation:
                     logger(location=str(self._starter.events.location)).error("round rejected", reason=reason)
             finally:
                 request.done.set()
-            self._free_modules()
         self._writing = False
         self._released()
 
@@ -194,15 +189,6 @@ class Activation:
 
     async def _reap(self) -> None:
         await self._roster.reap(self._registry)
-        if not self._writing:
-            self._free_modules()
-
-    def _free_modules(self) -> None:
-        serving = [slot.serving.candidate for slot in self._roster.slots.values() if slot.serving]
-        self._selector.keep_only(
-            {candidate.module for candidate in (*self._selection.candidates, *serving)},
-            {instance.candidate.module for instance in self._roster.retired},
-        )
 
     async def _close(self) -> None:
         self._watcher.drop(self)
@@ -213,4 +199,4 @@ class Activation:
         for instance in reversed((*serving, *self._roster.retired, *unpublished)):
             if instance is not None:
                 await instance.close()
-        self._selector.keep_only(())
+        self._selector.close()

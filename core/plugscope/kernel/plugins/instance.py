@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
@@ -29,8 +28,8 @@ from plugscope_runtime.lowlevel import Latch, is_interruption, name_of
 
 from ..schema import Mismatch, Schemas, to_data
 from ..settings import VERSION, Timeouts
+from ..sources import BadEntry, Candidate
 from ..state import EventBus, Member, Stream, current_lease
-from .selection import BadEntry, Candidate
 
 _LAST_EVENTS_SECONDS = 1
 
@@ -105,6 +104,7 @@ class Instance(Member):
         assert candidate.plugin is not None
         self.plugin = candidate.plugin
         self.candidate = candidate
+        candidate.hold()
         self.environment = Environment(starter.services[candidate.origin], scope)
         self.crash: BaseException | None = None
         """What ended one of its tasks."""
@@ -238,6 +238,7 @@ class Instance(Member):
         except BaseException as error:
             errors = tuple(error.exceptions) if isinstance(error, BaseExceptionGroup) else (error,)
         self.state = "closed"
+        self.candidate.release()
         self._closed.set()
         for each in errors:
             self.log.error("cleanup failed", exception=trace(each))
@@ -257,17 +258,13 @@ def failure_of(
 ) -> PluginFailure:
     """Adds the last place in the plugin's own code that the error came through."""
     cause = refusal.cause
-    file, line = None, None
-    if candidate.module is not None:
-        home, file = candidate.module.snapshot.path, str(candidate.module.snapshot.path)
-    else:
-        code = getattr(inspect.unwrap(candidate.plugin.setup), "__code__", None) if candidate.plugin else None
-        home = Path(code.co_filename if code else "\0")
+    home = candidate.home
+    file, line = None if candidate.module is None else str(home), None
     inner = cause.__cause__ if isinstance(cause, PluginDefect) and cause.__cause__ else cause
     places = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(inner.__traceback__)]
     if isinstance(cause, SyntaxError) and cause.filename and cause.lineno:
         places.append((cause.filename, cause.lineno))
     for name, number in places:
-        if Path(name).is_relative_to(home):
+        if home is not None and Path(name).is_relative_to(home):
             file, line = name, number
     return PluginFailure(candidate.id, revision, refusal.phase, cause, cleanup, file, line)

@@ -6,7 +6,7 @@ import errno
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from attrs import Factory, astuple, define, evolve
+from attrs import Factory, astuple, define
 from returns.result import Failure, Success
 
 from plugscope_api import (
@@ -21,11 +21,10 @@ from plugscope_api import (
     Stopped,
 )
 
+from ..sources import Candidate, SdkPlugins
 from ..state import Registry, Table
 from ..state.generation import Fault
 from .instance import Instance, Refusal, Starter, failure_of
-from .sdk import Definition, SdkPlugins
-from .selection import Candidate
 
 
 @define(eq=False)
@@ -184,14 +183,10 @@ class Round:
             self._fail(StartFailed(*_fields(failure)))
 
     def _fallback(self, candidate: Candidate) -> Candidate | None:
-        if candidate.origin != "sdk" or candidate.plugin is None:
-            return None
-        last = self._sdk.fallback(Definition(candidate.plugin, candidate.options), self._starter.events.location)
-        return last and evolve(candidate, plugin=last.plugin, options=last.options, error=None)
+        return self._sdk.fallback(candidate, self._starter.events.location)
 
     def _remember(self, instance: Instance) -> None:
-        if instance.candidate.origin == "sdk":
-            self._sdk.worked(Definition(instance.plugin, instance.candidate.options), instance.location)
+        self._sdk.worked(instance.candidate, instance.location)
 
     def _fail(self, failure: StartFailed | RolledBack | RestoreFailed) -> None:
         self._roster.slots[failure.id].failed = (self._wanted[failure.id], failure)

@@ -6,10 +6,10 @@ from attrs import evolve
 
 from plugscope_api import PluginStatus
 
+from ..sources import Candidate
 from ..state import Generation
 from .instance import Instance
 from .round import Slot
-from .selection import Candidate
 
 
 def status_of(candidate: Candidate, slot: Slot | None, generation: Generation) -> PluginStatus:

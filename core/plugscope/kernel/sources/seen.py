@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from stat import S_ISDIR
 
-from .paths import real
+from ..paths import real
 
 Stamp = tuple[int, ...] | frozenset[str] | None
 _NOISE = ("__pycache__", "node_modules")

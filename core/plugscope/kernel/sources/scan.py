@@ -10,7 +10,7 @@ from typing import NamedTuple
 from plugscope_api import PluginStatus
 
 from ..config import Config
-from ..seen import Seen
+from .seen import Seen
 from .snapshot import Snapshot, take
 
 _SCRIPTS = (".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs")

@@ -2,72 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, define, field
+from attrs import Factory, define
 
 from plugscope_api import DuplicateId, LocationRef, Plugin, PluginStatus, Problem
-from plugscope_api.activation import PluginOrigin
 
 from ..config import PluginEntry
-from .importer import Importer, NotInstalled, import_aside, import_installed, import_namespace
+from .candidate import BadEntry, Candidate
+from .importer import Importer, Module, NotInstalled, import_aside, import_installed
 from .scan import Found, Scan, idle
 from .sdk import SdkPlugins
-from .snapshot import Snapshot
-
-_UNSETTLED = object()
-
-
-@define(eq=False)
-class Module:
-    """One import of a snapshot. It serves one set of options, which are part of the revision."""
-
-    snapshot: Snapshot
-    namespace: str | None
-    result: Plugin[Any] | BaseException
-    options: object = field(default=_UNSETTLED, repr=False)
-    """Those that config gives it, once a selection has settled them."""
-
-
-@define(eq=False)
-class Candidate:
-    """One source's definition, or the `error` that kept it from giving one."""
-
-    id: str
-    source: str
-    origin: PluginOrigin
-    plugin: Plugin[Any] | None
-    required: bool
-    error: BaseException | None = None
-    module: Module | None = None
-    disabled_by: str | None = None
-    options: object = field(default=None, repr=False)
-
-    @classmethod
-    def of(cls, plugin: Plugin[Any], source: str, origin: PluginOrigin, module: Module | None = None) -> Candidate:
-        return cls(plugin.id, source, origin, plugin, plugin.required, None, module, None, plugin.options)
-
-    def same_revision(self, other: Candidate) -> bool:
-        return (
-            (self.plugin is other.plugin or self.plugin == other.plugin)
-            and self.module is other.module
-            and self.origin == other.origin
-            and (self.options is other.options or self.options == other.options)
-            and (self.error is other.error or repr(self.error) == repr(other.error))
-        )
 
 
 @define
 class Selection:
-    candidates: list[Candidate] = Factory(list)
+    """The plugins that a Location should run, and what was found beside them."""
+
+    by_id: Mapping[str, Candidate] = Factory(dict)
+    """In rank order."""
+    changed: Sequence[str] = ()
+    """The ids whose candidate was added, removed, or is another object than in the Selection before this one."""
     idle: list[PluginStatus] = Factory(list)
     problems: list[Problem] = Factory(list)
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        """In rank order."""
+        return [*self.by_id.values()]
+
 
 class Selector:
-    """Imports what is new, and keeps each module until no candidate or running version uses it."""
+    """Makes the Selections of a Location, and holds the candidates of the newest."""
 
     def __init__(
         self,
@@ -82,15 +50,29 @@ class Selector:
         self._sdk = sdk
         self._internal = internal
         self._deadline = deadline
-        self._modules: list[Module] = []
-        self._reusable: dict[Path, list[Module]] = {}
-        """Those that serve or are candidates, so that undoing a broken edit changes nothing."""
+        self._last = Selection()
+        self._held: list[Module] = []
         self._installed: dict[str, Plugin[Any]] = {}
         self._known: dict[Path, tuple[str, bool]] = {}
         """The id of the last good import of each path, and whether it was required."""
 
     async def select(self, scan: Scan) -> Selection:
         """Raises DuplicateId."""
+        held: list[Module] = []
+        try:
+            self._last = await self._select(scan, held)
+            held, self._held = self._held, held
+        finally:
+            for module in held:
+                module.release()
+        return self._last
+
+    def close(self) -> None:
+        """Let go of the newest Selection's candidates."""
+        while self._held:
+            self._held.pop().release()
+
+    async def _select(self, scan: Scan, held: list[Module]) -> Selection:
         pre, post = ([Candidate.of(plugin, "builtin", "internal") for plugin in group] for group in self._internal)
         pre += [Candidate.of(plugin, "sdk", "sdk") for plugin in self._sdk.wanted.values()]
         selection = Selection()
@@ -101,7 +83,8 @@ class Selector:
                 selection.idle += [] if found in selection.idle else [found]
                 return None
             if found.path not in external:
-                external[found.path] = self._candidate(self._label(path), await self._module(found))
+                held.append(await self._importer.load(found, self._deadline))
+                external[found.path] = self._candidate(self._label(path), held[-1])
             return external[found.path]
 
         for path, found in scan.discovered.items():
@@ -121,49 +104,11 @@ class Selector:
                 else:
                     _configure(external.setdefault(id(candidate.plugin or candidate), candidate), entry)
 
-        for candidate in external.values():
-            await self._bind_options(candidate)
-        selection.candidates = [*pre, *external.values(), *post]
-        _require_distinct(selection.candidates)
+        candidates = [*pre, *external.values(), *post]
+        _require_distinct(candidates)
+        selection.by_id = {candidate.id: candidate for candidate in candidates}
+        selection.changed = [*{**self._last.by_id, **selection.by_id}]
         return selection
-
-    def keep_only(self, current: Collection[Module | None], retired: Collection[Module | None] = ()) -> None:
-        self._reusable = {}
-        for module in [*self._modules]:
-            if module in current:
-                self._reusable.setdefault(module.snapshot.path, []).append(module)
-            elif module not in retired:
-                self._modules.remove(module)
-                if module.namespace is not None:
-                    self._importer.free(module.namespace)
-
-    async def _module(self, snapshot: Snapshot, suits: Callable[[Module], bool] = lambda _: True) -> Module:
-        reusable = self._reusable.setdefault(snapshot.path, [])
-        for module in reusable:
-            if module.snapshot.digest == snapshot.digest and suits(module):
-                return module
-        namespace = self._importer.reserve(snapshot)
-        module = Module(snapshot, namespace, ImportError("the import was interrupted"))
-        self._modules.append(module)
-        module.result = await import_aside(self._deadline, import_namespace, namespace, snapshot)
-        reusable.append(module)
-        if isinstance(module.result, BaseException):
-            module.namespace = None
-            self._importer.free(namespace)
-        return module
-
-    async def _bind_options(self, candidate: Candidate) -> None:
-        if candidate.module is None:
-            return
-        given = None if candidate.plugin and candidate.options is candidate.plugin.options else candidate.options
-        module = await self._module(candidate.module.snapshot, lambda it: it.options in (_UNSETTLED, given))
-        module.options = given
-        if module is not candidate.module:
-            fresh = self._candidate(candidate.source, module)
-            if given is None and fresh.plugin is not None:
-                candidate.options = fresh.plugin.options
-            candidate.plugin, candidate.module = fresh.plugin, module
-            candidate.error = fresh.error or (candidate.error if isinstance(candidate.error, BadEntry) else None)
 
     def _candidate(self, label: str, module: Module) -> Candidate:
         path = module.snapshot.path
@@ -183,10 +128,6 @@ class Selector:
     def _label(self, path: Path) -> str:
         here = self._location.directory
         return str(path.relative_to(here) if path.is_relative_to(here) else path)
-
-
-class BadEntry(ValueError):
-    """The config entry that names a plugin cannot be used."""
 
 
 def _configure(candidate: Candidate | None, entry: PluginEntry) -> None:

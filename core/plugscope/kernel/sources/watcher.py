@@ -14,7 +14,7 @@ from attrs import define
 from plugscope.log import logger
 from plugscope_runtime import Scope
 
-from ..seen import Seen
+from .seen import Seen
 
 _QUIET_MS = 30  # a save is several events; they are one change once this long has passed without another
 _LONGEST_MS = 150

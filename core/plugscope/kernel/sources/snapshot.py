@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from ..seen import Seen
+from .seen import Seen
 
 MAX_FILES = 5000
 MAX_BYTES = 64 * 1024 * 1024

@@ -17,11 +17,13 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
+from attrs import define
 
 from plugscope_api import Plugin
 from plugscope_runtime import Scope
 
-from .snapshot import Snapshot
+from .seen import Seen
+from .snapshot import Snapshot, take
 
 ENTRY_POINTS = "plugscope.plugins"
 _FORM = (
@@ -43,14 +45,54 @@ class _Loader(SourceFileLoader):
         return compile(self._source, self.path, "exec", dont_inherit=True)
 
 
+@define(eq=False)
+class Module:
+    """One import of a snapshot."""
+
+    snapshot: Snapshot
+    free: Callable[[], None]
+    result: Plugin[Any] | BaseException
+    users: int = 1
+
+    def hold(self) -> None:
+        self.users += 1
+
+    def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.free()
+
+
 class Importer:
     """A Host's finder on `sys.meta_path`. An old version that imports a helper late still gets its own."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, name: str = "plugscope") -> None:
+        self.name = name
+        self._imported: dict[tuple[Path, str], Module] = {}
         self._snapshots: dict[str, Snapshot] = {}
         self._modules: dict[str, list[str]] = {}
         sys.meta_path.insert(0, self)
         scope.defer(sys.meta_path.remove, self)
+
+    async def load(self, snapshot: Snapshot, seconds: float) -> Module:
+        """The snapshot's module, which the caller must release."""
+        key = (snapshot.path, snapshot.digest)
+        if (module := self._imported.get(key)) is not None:
+            module.hold()
+            return module
+        namespace = self.reserve(snapshot)
+
+        def free() -> None:
+            self._imported.pop(key, None)
+            self.free(namespace)
+
+        try:
+            module = Module(snapshot, free, await import_aside(seconds, import_namespace, namespace, snapshot))
+        except BaseException:
+            self.free(namespace)
+            raise
+        self._imported[key] = module
+        return module
 
     def reserve(self, snapshot: Snapshot) -> str:
         """A fresh module name, which imports the snapshot until it is freed."""
@@ -97,6 +139,14 @@ async def import_aside(seconds: float, load: Callable[..., Plugin[Any]], *args: 
         with anyio.move_on_after(seconds):
             await done.wait()
     return results[0] if results else TimeoutError(f"the import did not end in {seconds:g} s. Do slow work in setup.")
+
+
+def import_file(path: Path, scope: Scope) -> Plugin[Any]:
+    """Blocks. Import a plugin's file or folder anew, as a Host would. Its modules are freed with the scope."""
+    importer, snapshot = Importer(scope), take(path, Seen())
+    namespace = importer.reserve(snapshot)
+    scope.defer(importer.free, namespace)
+    return import_namespace(namespace, snapshot)
 
 
 def import_namespace(namespace: str, snapshot: Snapshot) -> Plugin[Any]:
