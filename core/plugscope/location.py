@@ -25,7 +25,7 @@ from plugscope.kernel import (
     Work,
     make_context,
 )
-from plugscope_api import TOOLS, Domain, HookPoint, HostClosed, LocationRef, Registration
+from plugscope_api import SECRET, TOOLS, Domain, HookPoint, HostClosed, LocationRef, Registration
 from plugscope_api.context import Handle
 from plugscope_api.port import later
 from plugscope_api.rpc import RPCS
@@ -81,7 +81,7 @@ class Site:
 
     ref: LocationRef
     events: EventBus
-    config: Mapping[str, Any] | None = field(repr=False)
+    config: Mapping[str, Any] | None = field(repr=SECRET)
     trust: bool | None
     _host_scope: Scope
     _host_services: Mapping[Any, Any] = field(repr=False)

@@ -36,4 +36,5 @@ from .location import *
 from .plugin import *
 from .port import *
 from .rpc import *
+from .secrets import *
 from .storage import *

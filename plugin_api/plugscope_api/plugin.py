@@ -12,6 +12,7 @@ from plugscope_runtime import Layer, Op, Scope
 from plugscope_runtime.lowlevel import has_plain_yield
 
 from .context import Context
+from .secrets import SECRET
 
 __all__ = ["Plugin"]
 
@@ -31,7 +32,7 @@ class Plugin(Generic[R_co]):
     id: str
     setup: Callable[[Context[Any]], Any] = field(repr=False)
     options_type: type[Any] | None = field(default=None, repr=False)
-    options: object = field(default=None, repr=False)
+    options: object = field(default=None, repr=SECRET)
     layer: _OwnLayer[Any, Any, Any] | None = field(default=None, repr=False)
     required: bool = False
     exclusive: bool = False

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import attrs
 import pytest
 from pydantic import BaseModel, Field, RootModel
 
 from plugscope.server import Tenant
-from plugscope_api import Plugin, Tool, ToolResult
+from plugscope_api import SECRET, Plugin, Tool, ToolResult
 from tests.agent.sessions.fakes import Fake, agents, use
 from tests.server.clients import served, types
 from tests.support import giving, saying, until
@@ -152,6 +153,32 @@ async def test_a_pydantic_field_that_repr_hides_is_not_sent(tmp_path):
         await api("tool.call", tool="login")
         sent = (await events.until("tool.progress"))[-1]["metadata"]
         assert sent == {"team": {"logins": {"db": [{"userName": "ann"}]}}, "bare": [{"userName": "ann"}]}
+
+
+async def test_a_tools_output_lacks_only_its_secrets(tmp_path):
+    @dataclass
+    class Page:
+        body: str = field(repr=False)
+        token: str = field(repr=SECRET)
+
+    @attrs.frozen
+    class Pages:
+        pages: list[Page] = attrs.field(repr=False)
+        token: str = attrs.field(repr=SECRET)
+
+    class Model(BaseModel):
+        pages: list[Page] = Field(repr=False)
+        token: str = Field(repr=SECRET)
+
+    for kind in (Pages, Model):
+        output = kind(pages=[Page("long", "hunter2")], token="hunter2")
+        assert "hunter2" not in repr(output)
+
+        async def fetch(input, call, output=output):
+            return ToolResult("done", output)
+
+        async with served(tmp_path, giving(Tool(name="fetch", output=kind, execute=fetch))) as api:
+            assert (await api("tool.call", tool="fetch"))["output"] == {"pages": [{"body": "long"}]}
 
 
 async def test_a_defects_text_reaches_the_log_and_no_client(tmp_path, caplog):

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 
-MASK = "***"
-"""Stands for a secret."""
-
 
 def one_line(text: str) -> str:
     """With one space for each run of spaces, line breaks and control characters."""

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from attrs import field, frozen
 
-from plugscope_api import Domain, Problem
+from plugscope_api import SECRET, Domain, Problem
 
 from .paths import absolute
 
@@ -23,7 +23,7 @@ class PluginEntry:
     base: Path
     file: str
     trusted: bool
-    options: Mapping[str, Any] | None = field(default=None, repr=False)
+    options: Mapping[str, Any] | None = field(default=None, repr=SECRET)
     required: bool = False
     error: str | None = None
     """Why the entry cannot be used, such as an unset variable in its options."""

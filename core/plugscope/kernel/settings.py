@@ -8,6 +8,8 @@ from typing import Any
 import platformdirs
 from attrs import field, frozen
 
+from plugscope_api import SECRET
+
 VERSION = "0.1.0"
 
 
@@ -29,7 +31,7 @@ class Timeouts:
 
 @frozen(kw_only=True)
 class Settings:
-    store: Any = field(default=None, repr=False)
+    store: Any = field(default=None, repr=SECRET)
     watch: bool = True
     timeouts: Timeouts = Timeouts()
     data: Path = field(factory=lambda: platformdirs.user_data_path("plugscope"), converter=Path)

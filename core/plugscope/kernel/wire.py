@@ -18,6 +18,7 @@ from returns.result import Failure, Result, Success
 
 from plugscope_api import Event, Part, PluginFailure, PluginStatus, Replaced, Started, Stopped, Unchanged
 from plugscope_api.domain import is_callback
+from plugscope_api.secrets import DECLARED, is_secret
 
 from .schema import Schema, to_data
 
@@ -36,7 +37,7 @@ _SCALARS: Mapping[Any, Json] = {
 
 
 def to_wire(value: Any, *, defects: bool = True) -> Any:
-    """JSON data. Callbacks are left out, and so is every field that `repr` hides, since those hold the secrets.
+    """JSON data. Callbacks are left out, and so is every field that `repr` hides, but in `DECLARED` data only secrets.
 
     Without `defects`, an exception is given by its class alone, since its text may hold anything.
     """
@@ -71,9 +72,26 @@ def to_wire(value: Any, *, defects: bool = True) -> Any:
         if not defects and isinstance(value, PluginStatus) and value.state == "degraded":
             value = attrs.evolve(value, reason=None)  # it quotes the defect
         head, names = layouts[type(value)]
-        return head | {name: convert(item) for name in names if not is_callback(item := getattr(value, name))}
+        shown = head | {name: convert(item) for name in names if not is_callback(item := getattr(value, name))}
+        for field in attrs.fields(type(value)) if attrs.has(type(value)) else ():
+            if DECLARED in field.metadata:
+                shown[field.name] = _declared(getattr(value, field.name))
+        return shown
 
     return convert(value)
+
+
+def _declared(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return to_data(value.model_dump(mode="json", by_alias=True, exclude=_hidden(value, is_secret)))
+    if isinstance(value, Mapping):
+        return to_data({key: _declared(item) for key, item in value.items()})
+    if isinstance(value, list | tuple | set | frozenset):
+        return [*map(_declared, value)]
+    if attrs.has(type(value)) or dataclasses.is_dataclass(value):
+        fields = attrs.fields(type(value)) if attrs.has(type(value)) else dataclasses.fields(value)
+        return {field.name: _declared(getattr(value, field.name)) for field in fields if not is_secret(field)}
+    return to_data(value)
 
 
 def to_json(value: object, *, defects: bool = True) -> str:
@@ -175,21 +193,21 @@ def _shown(cls: Any) -> list[str]:
     return computed + [field.name for field in fields if field.repr]
 
 
-def _hidden(value: Any) -> dict[Any, Any]:
+def _hidden(value: Any, hides: Callable[[Any], bool] = lambda field: not field.repr) -> dict[Any, Any]:
     """The fields that `repr` hides in a pydantic model, at any depth, in the form that its `exclude` takes."""
     kind: Any = type(value)
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return {key: inner for key, item in items if (inner := _hidden(item))}
+        return {key: inner for key, item in items if (inner := _hidden(item, hides))}
     if getattr(kind, "__pydantic_root_model__", False):
-        return _hidden(value.root)
+        return _hidden(value.root, hides)
     if hasattr(kind, "model_dump"):
         fields = {**kind.model_fields, **kind.model_computed_fields}
     elif dataclasses.is_dataclass(kind):
         fields = {field.name: field for field in dataclasses.fields(kind)}
     else:
         return {}
-    return {name: _hidden(getattr(value, name, None)) if field.repr else True for name, field in fields.items()}
+    return {name: hides(field) or _hidden(getattr(value, name, None), hides) for name, field in fields.items()}
 
 
 def _members(kind: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from attrs import field, frozen, validators
 
 from ..domain import BaseEditor, Domain
 from ..port import Reader, Transformer
+from ..secrets import SECRET
 from .permission import Rule
 
 __all__ = ["AGENTS", "Agent", "AgentEditor"]
@@ -25,8 +26,8 @@ class Agent:
     system: str = ""
     mode: Mode = field(default="all", validator=validators.in_(("primary", "subagent", "all")))
     model: str | None = None
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
-    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     hidden: bool = False
     color: str | None = None
     steps: int | None = None

@@ -11,6 +11,7 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain, Editor
 from ..port import CustomDomain, Reader, Transformer, operation
+from ..secrets import SECRET
 
 __all__ = [
     "AUTH_METHODS", "INTEGRATIONS", "AuthMethod", "Authorization", "Connection", "Credential", "Integration",
@@ -29,9 +30,9 @@ class Credential:
     A `bearer` goes in the Authorization header even where the protocol has another header for keys.
     """
 
-    secret: str = field(repr=False)
+    secret: str = field(repr=SECRET)
     expires: float | None = field(default=None, validator=validators.optional(validators.instance_of((int, float))))
-    data: Mapping[str, Any] = field(factory=dict, repr=False)
+    data: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     bearer: bool = False
 
 
@@ -61,7 +62,7 @@ class Authorization:
 
     url: str
     instructions: str = ""
-    state: Any = field(default=None, repr=False)
+    state: Any = field(default=None, repr=SECRET)
 
 
 _Obtained = Credential | Awaitable[Credential]

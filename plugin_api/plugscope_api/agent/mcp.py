@@ -14,6 +14,7 @@ from plugscope_runtime import Effect
 from ..domain import BaseEditor, Domain
 from ..event import Event
 from ..port import Reader, Transformer, operation
+from ..secrets import SECRET
 
 __all__ = ["MCP_SERVERS", "McpChanged", "McpEditor", "McpServer", "McpStatus"]
 
@@ -31,11 +32,11 @@ class McpServer:
     """
 
     id: str = field(validator=validators.min_len(1))
-    command: Sequence[str] = field(default=(), repr=False)
+    command: Sequence[str] = field(default=(), repr=SECRET)
     cwd: str | Path | None = None
-    environment: Mapping[str, str] = field(factory=dict, repr=False)
-    url: str | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    environment: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    url: str | None = field(default=None, repr=SECRET)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     disabled: bool = False
     codemode: bool = True
     startup_timeout: float = field(default=30, validator=validators.gt(0))

@@ -13,6 +13,7 @@ from plugscope_runtime import Effect
 from ..domain import BaseEditor, Domain, Editor
 from ..hooks import HookPoint
 from ..port import Reader, Table, Transformer, operation
+from ..secrets import SECRET
 from .integration import Credential
 from .message import Message, Part, Reasoning, Text, Usage
 from .tool import OnBehalf, Origin, RequestKind
@@ -80,10 +81,10 @@ class Provider:
     name: str = ""
     package: str | None = None
     env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
-    base_url: str | None = field(default=None, repr=False)  # it may hold a password or a token
-    api_key: str | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
-    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    base_url: str | None = field(default=None, repr=SECRET)  # it may hold a password or a token
+    api_key: str | None = field(default=None, repr=SECRET)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     timeout: float | None = 300
 
 
@@ -123,8 +124,8 @@ class Cost:
 class Variant:
     """What `provider/model#variant` merges into each request."""
 
-    body: Mapping[str, Any] = field(factory=dict, repr=False)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
 
 
 @frozen
@@ -142,14 +143,14 @@ class Model:
     replay: bool = False
     model_id: str | None = None
     package: str | None = None
-    base_url: str | None = field(default=None, repr=False)
-    api_key: str | None = field(default=None, repr=False)
+    base_url: str | None = field(default=None, repr=SECRET)
+    api_key: str | None = field(default=None, repr=SECRET)
     cost: Cost | None = None
     tools: bool = True
     images: bool = True
     variants: Mapping[str, Variant] = field(factory=dict)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
-    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
     @property
     def provider(self) -> str:
@@ -220,9 +221,9 @@ class ModelRequest:
     tools: Sequence[ToolSpec]
     origin: Origin
     on_delta: Callable[[Text | Reasoning], None]
-    options: Mapping[str, Any] = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-    base_url: str | None = field(repr=False)
+    options: Mapping[str, Any] = field(repr=SECRET)
+    headers: Mapping[str, str] = field(repr=SECRET)
+    base_url: str | None = field(repr=SECRET)
     credential: Credential | None
     http: Transport = field(repr=False)
 
@@ -264,23 +265,23 @@ class AboutModel(OnBehalf):
 class BeforeModel(AboutModel):
     """Before each attempt. A hook may change `base_url`, `headers` and `body`, which is merged into the protocol's."""
 
-    base_url: str | None = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
-    body: dict[str, Any] = field(repr=False)
+    base_url: str | None = field(repr=SECRET)
+    headers: dict[str, str] = field(repr=SECRET)
+    body: dict[str, Any] = field(repr=SECRET)
 
 
 @define
 class HttpRequest(AboutModel):
     """The request as it will be sent, with its key. A hook may edit its headers or URL, or replace it."""
 
-    request: httpx2.Request = field(repr=False)
+    request: httpx2.Request = field(repr=SECRET)
 
 
 @define
 class HttpResponse(AboutModel):
     """The response, whatever its status, before its body is read. A hook may replace it."""
 
-    request: httpx2.Request = field(repr=False)
+    request: httpx2.Request = field(repr=SECRET)
     response: httpx2.Response
 
 

@@ -11,7 +11,7 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
 from ..port import Reader, Transformer, operation
-from ..secrets import without_secrets
+from ..secrets import SECRET, without_secrets
 
 __all__ = ["REFERENCES", "Reference", "ReferenceEditor", "ReferenceUnavailable"]
 
@@ -33,7 +33,7 @@ class Reference:
 
     id: str
     path: Path | None = field(default=None, converter=converters.optional(Path))
-    repository: str | None = field(default=None, repr=False)
+    repository: str | None = field(default=None, repr=SECRET)
     branch: str | None = None
     description: str = ""
     hidden: bool = False

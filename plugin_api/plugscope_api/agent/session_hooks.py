@@ -8,6 +8,7 @@ from typing import Any
 from attrs import Factory, define, field
 
 from ..hooks import HookPoint
+from ..secrets import SECRET
 from .message import Image, Message, Text
 from .model import AboutModel, ToolSpec
 from .tool import OnBehalf, Origin
@@ -31,7 +32,7 @@ class _Request(AboutModel):
 
     system: list[str]
     messages: list[Message]
-    options: dict[str, Any] = field(repr=False)
+    options: dict[str, Any] = field(repr=SECRET)
 
 
 @define

@@ -12,6 +12,7 @@ from plugscope_runtime import Effect
 
 from ..hooks import Hook, HookPoint
 from ..port import Registration, Surface
+from ..secrets import SECRET
 from .tool import Origin
 
 __all__ = ["BeforeShell"]
@@ -28,7 +29,7 @@ class BeforeShell:
     cwd: Path
     shell: str
     timeout: float
-    env: dict[str, str] = field(repr=False)
+    env: dict[str, str] = field(repr=SECRET)
     origin: Origin
 
 

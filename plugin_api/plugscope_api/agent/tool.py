@@ -18,6 +18,7 @@ from ..domain import BaseEditor, Domain, Editor
 from ..event import Event
 from ..hooks import Hook, HookPoint
 from ..port import CustomDomain, Reader, Registration, Transformer, operation
+from ..secrets import DECLARED
 from .message import CallStatus, Image
 from .permission import Access, Rule
 
@@ -70,7 +71,7 @@ class ToolResult(Generic[Out]):
     """`content` and `images` go to the model, `output` to programs. Without `content`, the model gets `output`."""
 
     content: str = ""
-    output: Out = cast("Any", None)  # noqa: RUF009
+    output: Out = field(default=cast("Any", None), metadata={DECLARED: True})
     metadata: Mapping[str, Any] = _NOTHING
     images: tuple[Image, ...] = ()
 

@@ -32,6 +32,7 @@ from plugscope_api.agent.permission import EVALUATE
 from plugscope_api.context import surfaces_of
 from plugscope_api.domain import Edit, suggest
 from plugscope_api.rpc import RPCS
+from plugscope_api.secrets import MASK
 
 from ..config import Config, config_in
 from ..config.normalising import ACTIONS
@@ -39,7 +40,6 @@ from ..permission import Permissions
 from ..permission.paths import EXTERNAL
 from ..permission.rulebook import STRICTNESS
 from ..sessions import origin_in
-from ..text import MASK
 from . import configured, providers, sources
 from .interop import mcp
 from .toolbox.files import locate

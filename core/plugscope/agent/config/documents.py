@@ -9,7 +9,7 @@ from typing import Any
 from attrs import Factory, define, field, fields_dict
 
 from plugscope.kernel import Mismatch, absolute, to_data
-from plugscope_api import ConfigError, LocationRef
+from plugscope_api import SECRET, ConfigError, LocationRef
 
 from . import jsonc, markdown
 from .checking import ConfigFile, check
@@ -27,7 +27,7 @@ class Document:
     file: str
     base: Path
     trusted: bool
-    data: dict[str, Any] = field(factory=dict, repr=False)
+    data: dict[str, Any] = field(factory=dict, repr=SECRET)
     unusable_agents: list[str] = Factory(list)
     unusable_providers: dict[str, str] = Factory(dict)
     unusable_plugins: dict[int, str] = Factory(dict)

@@ -13,7 +13,7 @@ from attrs import field, frozen
 from msgspec import Meta
 
 from plugscope.kernel import CONFIG, PluginEntry, PluginFolder
-from plugscope_api import Domain, Problem, Rule, Skill
+from plugscope_api import SECRET, Domain, Problem, Rule, Skill
 from plugscope_api.domain import BaseEditor
 from plugscope_api.port import Table
 
@@ -30,8 +30,8 @@ Price = Annotated[float, Meta(ge=0)]
 
 @frozen(kw_only=True)
 class RequestConfig:
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
-    body: Mapping[str, Any] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
 
 @frozen(kw_only=True)
@@ -60,7 +60,7 @@ class CommandConfig:
 @frozen(kw_only=True)
 class VariantConfig(RequestConfig):
     id: str
-    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+    settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
 
 @frozen(kw_only=True)
@@ -94,7 +94,7 @@ class ModelConfig(RequestConfig):
     model_id: str | None = field(default=None, alias="modelID")
     name: str | None = None
     package: str | None = None
-    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+    settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     capabilities: Mapping[str, Any] = field(factory=dict)
     limit: Limit = field(factory=Limit)
     cost: Prices | None = None
@@ -109,7 +109,7 @@ class ProviderConfig(RequestConfig):
     name: str | None = None
     package: str | None = None
     env: tuple[str, ...] | None = None
-    settings: Mapping[str, Any] = field(factory=dict, repr=False)
+    settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     models: Mapping[str, ModelConfig] = field(factory=dict)
     whitelist: tuple[str, ...] | None = None
 
@@ -137,11 +137,11 @@ class McpServerConfig:
     """A local server has a `command`, and a remote one a `url`. With no `type`, it only turns another on or off."""
 
     type: Literal["local", "remote"] | None = None
-    command: tuple[str, ...] = field(default=(), repr=False)
+    command: tuple[str, ...] = field(default=(), repr=SECRET)
     cwd: Path | None = None
-    environment: Mapping[str, str] = field(factory=dict, repr=False)
-    url: str | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    environment: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    url: str | None = field(default=None, repr=SECRET)
+    headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     disabled: bool = False
     codemode: bool | None = None
     timeout: McpTimeout = field(factory=McpTimeout)
@@ -158,7 +158,7 @@ class ReferenceConfig:
     """Has a `path` or a `repository`."""
 
     path: Path | None = None
-    repository: str | None = field(default=None, repr=False)
+    repository: str | None = field(default=None, repr=SECRET)
     branch: str | None = None
     description: str = ""
     hidden: bool = False
@@ -168,7 +168,7 @@ class ReferenceConfig:
 class WebSearchConfig:
     disabled: bool = False
     provider: str | None = None
-    url: str | None = field(default=None, repr=False)
+    url: str | None = field(default=None, repr=SECRET)
 
 
 @frozen(kw_only=True)

@@ -9,9 +9,8 @@ from typing import Any
 
 from attrs import frozen
 
-from plugscope_api.secrets import without_secrets
+from plugscope_api.secrets import MASK, without_secrets
 
-from ..text import MASK
 from .documents import Document
 from .merging import accumulates, merge
 from .words import Steps, Word, dotted

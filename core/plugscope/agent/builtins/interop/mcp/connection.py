@@ -13,11 +13,12 @@ import anyio
 from plugscope.kernel import Schemas, require
 from plugscope_api import McpServer
 from plugscope_api.agent.mcp import McpState
+from plugscope_api.secrets import MASK
 from plugscope_runtime import Fiber, Scope
 from plugscope_runtime.lowlevel import Latch
 
 from ....models import Tls
-from ....text import MASK, redacted
+from ....text import redacted
 from .errors import Forgotten, Lost, McpFailure, reason_of
 from .local import LocalServer
 from .offers import Offers

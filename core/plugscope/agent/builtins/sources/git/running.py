@@ -9,6 +9,8 @@ from typing import Self
 
 from attrs import evolve, field, frozen
 
+from plugscope_api import SECRET
+
 from ....processes import run_process
 
 QUICK, SLOW = 60, 600
@@ -39,8 +41,8 @@ class Git:
     root: Path
     error: type[Exception]
     trusted: bool = True
-    config: Mapping[str, str] = field(factory=dict, repr=False)
-    env: Mapping[str, str] = field(factory=dict, repr=False)
+    config: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    env: Mapping[str, str] = field(factory=dict, repr=SECRET)
 
     @classmethod
     async def open(cls, root: Path, error: type[Exception], *, trusted: bool) -> Self:
