@@ -44,6 +44,7 @@ from plugscope_api import (
 from plugscope_api.domain import suggest
 from plugscope_runtime import Alive, Environment, Fiber, Gen, Layer, Need, Scope, effect, layer, need, subscope
 
+from .agent.migrations import MIGRATIONS
 from .agent.models import Tls
 from .agent.sessions import keeper
 from .agent.settings import HostSettings
@@ -93,7 +94,7 @@ def _importer() -> Gen[Importer, Never, Scope]:
 def _services(settings: HostSettings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
     store = (
         layer(Database)
-        .build(open_store(settings.data / "store.db" if settings.store is None else settings.store))
+        .build(open_store(settings.data / "store.db" if settings.store is None else settings.store, MIGRATIONS))
         .then(keeper)
     )
     return (

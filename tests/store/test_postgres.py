@@ -115,7 +115,7 @@ async def test_a_cancelled_write_still_commits_and_costs_no_connection(tmp_path,
 async def test_approvals_interrupts_prompts_and_events_cross_workers_without_polling(
     tmp_path, postgres, url, monkeypatch, cut
 ):
-    monkeypatch.setattr("plugscope.store.postgres._Notifying.poll", 1000)
+    monkeypatch.setattr("plugscope.store.postgres._SharedNotifier.poll", 1000)
     gate, options = Gate(), {"store": url, "ask": "queue", "config": {"permission": {"say": "ask"}}}
     plugins = (Fake([use("say")], "first", [use("hold")]).plugin, giving(saying("hi"), gate.tool))
 

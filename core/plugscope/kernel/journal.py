@@ -76,7 +76,7 @@ class Journal:
         return Page(start, entries[-1][0] if more else last, entries, missed, more)
 
     def listening(self) -> AbstractContextManager[Listener]:
-        return self._database.bell.listening(self._key)
+        return self._database.notifier.listening(self._key)
 
     async def _append(self, events: list[Event]) -> None:
         # The counter's row stays locked until the commit, so no reader sees a number before those below it.
@@ -99,7 +99,7 @@ class Journal:
             ),
             *removed,
         )
-        self._database.bell.ring(self._key)
+        self._database.notifier.notify(self._key)
 
     def _entry(self, event: Event) -> tuple[str, str | None, str]:
         try:

@@ -1,7 +1,17 @@
-"""What outlives a process, in SQL."""
+"""What outlives a process, in SQL that SQLite and PostgreSQL both take.
 
-from .bell import Listener
+database           the interface
+opening            open_store and lazy_store
+migrations         the kernel's tables, and how an extension adds its own
+notifier           wakes those who wait for a row to change
+sqlite, postgres   the two kinds, each imported when one is opened
+"""
+
 from .database import Database, Rows, Statement, location_key
-from .opening import open_store
+from .migrations import Migrations
+from .notifier import Listener, Notifier
+from .opening import lazy_store, open_store
 
-__all__ = ["Database", "Listener", "Rows", "Statement", "location_key", "open_store"]
+__all__ = [
+    "Database", "Listener", "Migrations", "Notifier", "Rows", "Statement", "lazy_store", "location_key", "open_store",
+]  # fmt: skip

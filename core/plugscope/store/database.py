@@ -9,20 +9,23 @@ from typing import Any, Protocol
 
 from plugscope_api import LocationRef
 
-from .bell import Bell
+from .notifier import Notifier
 
 Statement = tuple[str, Sequence[Any]]
 """SQL with `?` placeholders, and its parameters."""
 Rows = list[tuple[Any, ...]]
+"""What a statement gives."""
 
 
 class Database(Protocol):
-    bell: Bell
+    """An open store. The kernel's tables and an extension's are read and written through it."""
+
+    notifier: Notifier
     row_lock: str
     """Ends a SELECT in a write, so that no other write changes its rows until this one has committed."""
 
     async def read(self, sql: str, *parameters: Any) -> Rows:
-        """Sees every write that has returned."""
+        """Run a query, which sees every write that has returned."""
         ...
 
     async def write(self, *statements: Statement) -> list[Rows]:
@@ -35,5 +38,5 @@ class Database(Protocol):
 
 
 def location_key(location: LocationRef) -> str:
-    """What marks a row as one Location's."""
+    """The text that marks a row as one Location's."""
     return json.dumps([os.fspath(location.directory), location.workspace])

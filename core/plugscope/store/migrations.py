@@ -1,40 +1,21 @@
-"""The store's format. A store at version N has had the first N migrations. A released one is never edited."""
+"""The store's format: the kernel's tables, and an extension's. Each has a version of its own."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
+from attrs import field, frozen
+
 from plugscope_api import StoreError
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+from .database import Statement
+
+KERNEL_STEPS = (  # a released one is never edited
     (
         """CREATE TABLE plugscope_values (
             plugin TEXT NOT NULL, view TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
             PRIMARY KEY (plugin, view, key)
-        )""",
-        """CREATE TABLE plugscope_sessions (
-            id TEXT PRIMARY KEY, location TEXT NOT NULL, parent_id TEXT NOT NULL, agent TEXT, model TEXT, title TEXT,
-            created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL, lineage TEXT NOT NULL,
-            revision INTEGER NOT NULL DEFAULT 0, summary TEXT
-        )""",
-        "CREATE INDEX plugscope_sessions_by_parent ON plugscope_sessions (location, parent_id)",
-        """CREATE TABLE plugscope_messages (
-            session_id TEXT NOT NULL, number INTEGER NOT NULL, role TEXT NOT NULL, record TEXT NOT NULL,
-            PRIMARY KEY (session_id, number)
-        )""",
-        """CREATE TABLE plugscope_notes (
-            session_id TEXT NOT NULL, number INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (session_id, number)
-        )""",
-        """CREATE TABLE plugscope_turns (
-            id TEXT PRIMARY KEY, session_id TEXT NOT NULL, number INTEGER NOT NULL, digest TEXT NOT NULL,
-            record TEXT NOT NULL, request TEXT, UNIQUE (session_id, number)
-        )""",
-        """CREATE TABLE plugscope_claims (
-            turn_id TEXT PRIMARY KEY, session_id TEXT NOT NULL, number INTEGER NOT NULL, holder TEXT NOT NULL,
-            expires DOUBLE PRECISION NOT NULL, interrupted INTEGER NOT NULL DEFAULT 0, steers INTEGER NOT NULL,
-            UNIQUE (session_id, number)
-        )""",
-        """CREATE TABLE plugscope_questions (
-            id TEXT PRIMARY KEY, location TEXT NOT NULL, record TEXT NOT NULL, asked DOUBLE PRECISION NOT NULL,
-            holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL, answer TEXT, message TEXT
         )""",
         "CREATE TABLE plugscope_journals (location TEXT PRIMARY KEY, last BIGINT NOT NULL)",
         """CREATE TABLE plugscope_events (
@@ -43,11 +24,63 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
     ),
 )
+_VERSIONS = "extension versions"  # no plugin's id has a space, so none can reach these values
+_SET_VERSION = (
+    "INSERT INTO plugscope_values (plugin, view, key, value) VALUES (?, '', ?, ?) "
+    "ON CONFLICT (plugin, view, key) DO UPDATE SET value = excluded.value"
+)
 
 
-def require_known(store: str, version: int) -> None:
-    if version > len(MIGRATIONS):
+@frozen
+class Migrations:
+    """An extension's tables, as the steps that make and change them. A step is a list of SQL statements.
+
+        Migrations("chatbot", [
+            ["CREATE TABLE chatbot_rooms (id TEXT PRIMARY KEY)"],
+            ["ALTER TABLE chatbot_rooms ADD COLUMN topic TEXT"],
+        ])
+
+    Opening a store runs, in one transaction, the steps that it has not had. Add steps, and never edit one that has been
+    released. The first step begins with a CREATE TABLE, and a store that has that table has had the step.
+    """
+
+    name: str
+    steps: Sequence[Sequence[str]]
+    _first_table: str = field(init=False, repr=False)
+
+    @_first_table.default
+    def _find_first_table(self) -> str:
+        if any(isinstance(step, str) for step in self.steps):
+            raise TypeError(f"each step of the migrations of {self.name} is a list of SQL statements")
+        first = self.steps[0][0] if self.steps and self.steps[0] else ""
+        if not (found := re.match(r"(?i)\s*CREATE\s+TABLE\s+(\w+)\s*\(", first)):
+            raise ValueError(f"the migrations of {self.name} must begin with `CREATE TABLE name (...)`")
+        return found[1].lower()
+
+    def version_query(self, table_names: str) -> Statement:
+        """The query for how many steps a store has had. `table_names` is a query that lists the store's tables."""
+        stored = "SELECT CAST(value AS INTEGER) FROM plugscope_values WHERE plugin = ? AND view = '' AND key = ?"
+        sql = f"SELECT COALESCE(({stored}), CASE WHEN ? IN ({table_names}) THEN 1 ELSE 0 END)"
+        return sql, (_VERSIONS, self.name, self._first_table)
+
+    def after(self, version: int, store: str) -> list[Statement]:
+        """The statements that bring a store up to date, if it has had `version` steps."""
+        if version > len(self.steps):
+            raise StoreError(
+                f"the store {store} has format {version} of {self.name}'s tables, and this program reads up to "
+                f"{len(self.steps)}. Upgrade it; the store was not changed."
+            )
+        statements: list[Statement] = [(sql, ()) for step in self.steps[version:] for sql in step]
+        if len(self.steps) > max(version, 1):
+            statements.append((_SET_VERSION, (_VERSIONS, self.name, str(len(self.steps)))))
+        return statements
+
+
+def kernel_after(version: int, store: str) -> list[Statement]:
+    """The statements that bring the kernel's tables up to date, from format `version`."""
+    if version > len(KERNEL_STEPS):
         raise StoreError(
-            f"the store {store} has format {version}, and this plugscope reads up to {len(MIGRATIONS)}. "
+            f"the store {store} has format {version}, and this plugscope reads up to {len(KERNEL_STEPS)}. "
             "Upgrade plugscope; the store was not changed."
         )
+    return [(sql, ()) for step in KERNEL_STEPS[version:] for sql in step]

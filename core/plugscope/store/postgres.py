@@ -22,9 +22,9 @@ from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
 from ..log import logger
-from .bell import Bell
 from .database import Rows, Statement
-from .migrations import MIGRATIONS, require_known
+from .migrations import KERNEL_STEPS, Migrations, kernel_after
+from .notifier import Notifier
 
 Connection = psycopg.AsyncConnection[Any]
 Pool = AsyncConnectionPool[Any]
@@ -34,6 +34,7 @@ _PATIENCE_SECONDS = 30
 _MIGRATION_LOCK = 0x504C5343  # "PLSC"
 _CHANNEL = "plugscope"
 _TRANSACTION = "SELECT pg_current_xact_id_if_assigned()::text"
+_TABLES = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema"
 _FATE = "SELECT pg_xact_status(?::xid8)"
 # So that a server that has gone silent is noticed in seconds. The URL can say otherwise.
 _DEFAULTS: dict[str, Any] = {
@@ -47,16 +48,19 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class Postgres:
+    """A Database on a pool of connections: its own, or the embedder's."""
+
     row_lock = "FOR SHARE"
 
-    def __init__(self, store: str | Pool, scope: Scope) -> None:
+    def __init__(self, store: str | Pool, extension: Migrations | None, scope: Scope) -> None:
         self._store = store
         self._name = without_secrets(store) if isinstance(store, str) else f"in the pool {store.name}"
         self._scope = scope
         self._pool: Pool
         self._under_way: set[asyncio.Task[list[Rows]]] = set()
-        self._notifying = _Notifying(self)
-        self.bell: Bell = self._notifying
+        self._extension = extension
+        self._notifier = _SharedNotifier(self)
+        self.notifier: Notifier = self._notifier
 
     async def open(self) -> None:
         try:
@@ -71,8 +75,8 @@ class Postgres:
         except psycopg.Error as error:
             raise self._explain(error) from None
         self._scope.defer(self._finish)
-        self._scope.spawn(self._notifying.listen, self._pool)
-        self._scope.spawn(self._notifying.tell)
+        self._scope.spawn(self._notifier.listen, self._pool)
+        self._scope.spawn(self._notifier.send)
 
     async def read(self, sql: str, *parameters: Any) -> Rows:
         return (await asyncio.shield(self._start([(sql, parameters)], writes=False)))[0]
@@ -101,7 +105,7 @@ class Postgres:
     async def _finish(self) -> None:
         if self._under_way:
             await asyncio.wait(self._under_way)
-        await self._notifying.flush(self._pool)
+        await self._notifier.flush(self._pool)
 
     async def _run(self, statements: Sequence[Statement], writes: bool) -> list[Rows]:
         """Try again after a deadlock or a lost connection, unless it turns out that the commit went through."""
@@ -156,21 +160,31 @@ class Postgres:
                 raise StoreError(f"the store {self._name} needs a database with ENCODING 'UTF8', not {encoding!r}")
             await execute("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)  # of workers that start together, one
             # Asked first, since a role that only reads and writes may not even say CREATE TABLE IF NOT EXISTS.
-            if not await execute(
-                "SELECT 1 FROM pg_tables WHERE schemaname = current_schema AND tablename = 'plugscope_format'"
-            ):
+            if ("plugscope_format",) not in await execute(_TABLES):
                 await execute("CREATE TABLE plugscope_format AS SELECT 0 AS version")
             [(version,)] = await execute("SELECT version FROM plugscope_format")
-            require_known(self._name, version)
-            for number, migration in enumerate(MIGRATIONS[version:], version + 1):
-                for statement in migration:
-                    await execute(statement.replace(" TEXT", ' TEXT COLLATE "C"'))  # code point order, as in SQLite
-                await execute("UPDATE plugscope_format SET version = ?", number)
+            statements = kernel_after(version, self._name)
+            if statements:
+                statements.append(("UPDATE plugscope_format SET version = ?", [len(KERNEL_STEPS)]))
+            if self._extension:
+                query, parameters = self._extension.version_query(_TABLES)
+                statements += self._extension.after(
+                    (await execute(query, *parameters))[0][0] if version else 0, self._name
+                )
+            for sql, parameters in statements:
+                await execute(_in_code_point_order(sql), *parameters)
 
     def _explain(self, error: Exception) -> StoreError:
         # Not chained, and without PostgreSQL's details: the one holds the connection, and the other quotes rows.
         said = error.diag.message_primary if isinstance(error, psycopg.Error) else None
         return StoreError(f"the store {self._name} cannot be used: {' '.join((said or str(error)).split())}")
+
+
+def _in_code_point_order(sql: str) -> str:
+    """A table's definition, with its text columns sorted as SQLite sorts them."""
+    if not re.match(r"(?i)\s*(CREATE|ALTER)\s+TABLE", sql):
+        return sql
+    return re.sub(r"(?<!\bAS) TEXT\b(?! COLLATE)", ' TEXT COLLATE "C"', sql)
 
 
 async def _configure(connection: Connection) -> None:
@@ -184,7 +198,7 @@ async def _execute(connection: Connection, statements: Sequence[Statement]) -> l
     cursors = [psycopg.AsyncCursor(connection, row_factory=tuple_row) for _ in statements]
     async with connection.pipeline() if len(statements) > 1 else nullcontext():  # one round trip for them all
         for cursor, (sql, parameters) in zip(cursors, statements, strict=True):
-            await cursor.execute(sql.replace("?", "%s"), [*map(_escape, parameters)])
+            await cursor.execute(sql.replace("%", "%%").replace("?", "%s"), [*map(_escape, parameters)])
     found = [[()] * cursor.rowcount if cursor.rownumber is None else await cursor.fetchall() for cursor in cursors]
     return [[tuple(map(_unescape, row)) for row in rows] for rows in found]
 
@@ -198,8 +212,8 @@ def _unescape(value: Any) -> Any:
     return value.replace("\1\1", "\0").replace("\1\2", "\1") if isinstance(value, str) else value
 
 
-class _Notifying(Bell):
-    """Is heard by every worker, through LISTEN and NOTIFY."""
+class _SharedNotifier(Notifier):
+    """A Notifier that reaches every worker, through LISTEN and NOTIFY."""
 
     poll = 2.0
 
@@ -207,31 +221,31 @@ class _Notifying(Bell):
         super().__init__()
         self._database = database
         self._worker = urandom(8).hex()
-        self._untold: set[str] = set()
-        self._rung = Latch()
+        self._unsent: set[str] = set()
+        self._wanted = Latch()
 
-    def ring(self, topic: str) -> None:
-        super().ring(topic)
-        self._untold.add(f"{self._worker} {topic}")
-        self._rung.set()
+    def notify(self, topic: str) -> None:
+        super().notify(topic)
+        self._unsent.add(f"{self._worker} {topic}")
+        self._wanted.set()
 
-    async def tell(self) -> None:
+    async def send(self) -> None:
         while True:
-            await self._rung.wait()
-            self._rung = Latch()
+            await self._wanted.wait()
+            self._wanted = Latch()
             with suppress(StoreError):  # the others poll too
                 await self._database.read(*self._notice())
 
     async def flush(self, pool: Pool) -> None:
-        if self._untold:
+        if self._unsent:
             sql, *parameters = self._notice()
             with suppress(psycopg.Error):
                 async with pool.connection(1) as connection:
                     await _execute(connection, [(sql, parameters)])
 
     def _notice(self) -> tuple[Any, ...]:
-        untold, self._untold = self._untold, set()
-        return "SELECT pg_notify(?, topic) FROM unnest(?::text[]) AS topic", _CHANNEL, [*untold]
+        unsent, self._unsent = self._unsent, set()
+        return "SELECT pg_notify(?, topic) FROM unnest(?::text[]) AS topic", _CHANNEL, [*unsent]
 
     async def listen(self, pool: Pool) -> None:
         while True:
@@ -246,13 +260,13 @@ class _Notifying(Bell):
         try:
             await connection.execute(f"LISTEN {_CHANNEL}")
             await connection.commit()
-            for topic in self._listeners:  # whatever rang while nobody listened
-                super().ring(topic)
+            for topic in self._callbacks:  # whatever was sent while nobody listened
+                super().notify(topic)
             async with aclosing(connection.notifies()) as notices:
                 async for notice in notices:
                     worker, _, topic = notice.payload.partition(" ")
                     if worker != self._worker:
-                        super().ring(topic)
+                        super().notify(topic)
         finally:
             with anyio.move_on_after(5, shield=True), suppress(psycopg.Error):  # the pool may be the embedder's
                 await connection.execute(f"UNLISTEN {_CHANNEL}")

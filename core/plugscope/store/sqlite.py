@@ -20,9 +20,9 @@ from plugscope_api import StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch, running_trio
 
-from .bell import Bell
 from .database import Rows, Statement
-from .migrations import MIGRATIONS, require_known
+from .migrations import KERNEL_STEPS, Migrations, kernel_after
+from .notifier import Notifier
 
 MEMORY = ":memory:"
 _APPLICATION_ID = 0x504C5343  # "PLSC"
@@ -47,11 +47,14 @@ def _wake(group: list[_Job]) -> None:
 
 
 class Sqlite:
+    """A Database in a file, which processes on one machine can share, or in memory."""
+
     row_lock = ""  # a write has the whole file to itself
 
-    def __init__(self, name: str, scope: Scope) -> None:
-        self.bell = Bell()
+    def __init__(self, name: str, extension: Migrations | None, scope: Scope) -> None:
+        self.notifier = Notifier()
         self._name = name
+        self._extension = extension
         self._scope = scope
         self._queue: SimpleQueue[_Job | None] = SimpleQueue()
         self._stopped = Latch()
@@ -152,14 +155,13 @@ class Sqlite:
         execute("PRAGMA synchronous=FULL")
         # Syncing a file that has grown takes about twice as long, so begin to reuse the log at 1 MiB, not at 4.
         execute("PRAGMA wal_autocheckpoint=256")
-        if self._version() < len(MIGRATIONS):
+        if self._missing():
             self._use_wal()
             execute("BEGIN IMMEDIATE")
-            for migration in MIGRATIONS[self._version() :]:  # asked again: another process may have come first
-                for statement in migration:
-                    execute(statement)
+            for statement in self._missing():  # asked again: another process may have come first
+                execute(*statement)
             execute(f"PRAGMA application_id={_APPLICATION_ID}")
-            execute(f"PRAGMA user_version={len(MIGRATIONS)}")
+            execute(f"PRAGMA user_version={len(KERNEL_STEPS)}")
             self._connection.commit()
 
     def _use_wal(self) -> None:
@@ -174,14 +176,20 @@ class Sqlite:
                     raise
                 time.sleep(0.01)
 
-    def _version(self) -> int:
+    def _missing(self) -> list[Statement]:
+        """The migrations that the file has not had."""
         version, application, tables = self._connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
         if tables and application != _APPLICATION_ID:
             raise StoreError(f"{self._name} is another program's database. Give plugscope a file of its own.")
-        require_known(self._name, version)
-        return int(version)
+        statements = kernel_after(version, self._name)
+        if self._extension:
+            query = self._extension.version_query("SELECT lower(name) FROM sqlite_master")
+            statements += self._extension.after(
+                self._connection.execute(*query).fetchone()[0] if version else 0, self._name
+            )
+        return statements
 
     def _explain(self, error: Exception | None) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -55,14 +55,14 @@ class Questions:
         )
         [first] = await self._database.write((update, (answer, message, self._location, id)))
         if first:
-            self._database.bell.ring(id)
+            self._database.notifier.notify(id)
         return bool(first)
 
     async def answered(self, id: str) -> tuple[Answer, str | None]:
         """Wait for the answer and its message, and meanwhile keep the question's lease."""
         select = "SELECT answer, message, expires FROM plugscope_questions WHERE id = ?"
         renew = "UPDATE plugscope_questions SET expires = ? WHERE id = ?"
-        with self._database.bell.listening(id) as listener:
+        with self._database.notifier.listening(id) as listener:
             while True:
                 with suppress(StoreError):  # a question can wait for hours, so it outlasts an outage
                     rows = await self._database.read(select, id)

@@ -140,7 +140,7 @@ class Claim:
             ),
             (f"DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ? AND {HELD}", ours),
         )
-        self.database.bell.ring(joined.id)
+        self.database.notifier.notify(joined.id)
         return bool(taken)
 
     def recording(self, turn: Turn) -> Statement:
@@ -159,5 +159,5 @@ class Claim:
             ),
             ("DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ?", ()),
         )
-        self.database.bell.ring(turn.id)
+        self.database.notifier.notify(turn.id)
         return results, not behind

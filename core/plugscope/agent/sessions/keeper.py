@@ -35,14 +35,14 @@ class Keeper:
     def keeping(self, claim: Claim) -> Iterator[None]:
         """Hold the claim through long calls and requests, and stop it when it is interrupted or taken over."""
         hear = partial(self._hear, claim)
-        self._database.bell.add(claim.turn.id, hear)
+        self._database.notifier.add(claim.turn.id, hear)
         self._claims.add(claim)
         self._wanted.set()
         try:
             yield
         finally:
             self._claims.remove(claim)
-            self._database.bell.remove(claim.turn.id, hear)
+            self._database.notifier.remove(claim.turn.id, hear)
 
     def _hear(self, claim: Claim) -> None:
         self._rung.add(claim)
@@ -53,7 +53,7 @@ class Keeper:
             if not self._claims:
                 self._wanted = Latch()
                 await self._wanted.wait()
-            due = anyio.current_time() + self._database.bell.poll
+            due = anyio.current_time() + self._database.notifier.poll
             while (left := due - anyio.current_time()) > 0 and await self._news.wait_for(left):
                 rung, self._rung, self._news = self._rung, set(), Latch()
                 await self._check([*rung & self._claims])

@@ -118,7 +118,7 @@ class Turns:
         flag = "UPDATE plugscope_claims SET interrupted = 1 WHERE session_id = ? RETURNING turn_id"
         [flagged] = await self._database.write((flag, [session_id]))
         for (id,) in flagged:
-            self._database.bell.ring(id)
+            self._database.notifier.notify(id)
         if not loop_around(session_id):  # which would wait for itself
             for (id,) in flagged:
                 await self._outwait(id)
@@ -137,7 +137,7 @@ class Turns:
     async def _outwait(self, id: str) -> None:
         """Return when a turn has ended, seeing to that if its worker dies."""
         select = "SELECT holder, expires FROM plugscope_claims WHERE turn_id = ?"
-        with self._database.bell.listening(id) as listener:
+        with self._database.notifier.listening(id) as listener:
             while rows := await self._database.read(select, id):
                 await self._adopt(id, rows[0][0], rows[0][1], start=True)
                 await listener.wait()
