@@ -13,7 +13,6 @@ from returns.result import Failure, Result
 from typing_extensions import TypeVar
 
 from plugscope.kernel import (
-    EventBus,
     Importer,
     Schemas,
     SdkPlugins,
@@ -27,7 +26,6 @@ from plugscope_api import (
     Answer,
     ConfigError,
     DuplicateId,
-    Event,
     HostClosed,
     LocationRef,
     Plugin,
@@ -42,14 +40,14 @@ from plugscope_api import (
     Unchanged,
 )  # fmt: skip
 from plugscope_api.domain import suggest
-from plugscope_runtime import Alive, Environment, Fiber, Gen, Layer, Need, Scope, effect, layer, need, subscope
+from plugscope_runtime import Alive, Environment, Gen, Layer, Need, Scope, effect, layer, need, subscope
 
 from .agent.migrations import MIGRATIONS
 from .agent.models import Tls
-from .agent.sessions import keeper
+from .agent.sessions import keeper, session_of
 from .agent.settings import HostSettings
 from .agent.tools import ToolThreads
-from .kernel import Journal
+from .kernel import Journal, JournaledBus
 from .location import Location, Site
 from .store import Database, open_store
 
@@ -121,7 +119,6 @@ class Host(Generic[Out]):
         self._sdk: SdkPlugins = services[SdkPlugins]
         self._timeouts: Timeouts = services[Settings].timeouts
         self._sites: dict[LocationRef, Site] = {}
-        self._journals: dict[LocationRef, tuple[Journal, Fiber[None, Never]]] = {}
         self._closing = False
         self._locations = scope.child("locations")
         self._locations.spawn(self._evict_idle)
@@ -161,7 +158,7 @@ class Host(Generic[Out]):
         site = self._sites.get(ref)
         if site is None:
             site = self._sites[ref] = Site(
-                ref, EventBus(ref), self._config, self._trust, self._locations, self._services
+                ref, JournaledBus(ref), self._config, self._trust, self._locations, self._services
             )
         before = (site.config, site.trust)
         site.config, site.trust = site.config if config is None else config, site.trust if trust is None else trust
@@ -201,11 +198,9 @@ class Host(Generic[Out]):
     def journal(self, location: Location) -> Journal:
         """A Location's stored events, which every worker can read. This Host stores its own from the first call on."""
         self._require_open()
-        if (ref := location.ref) not in self._journals:
-            journal = Journal(self._services[Database], ref)
-            events = self._sites[ref].events.subscribe(Event)
-            self._journals[ref] = journal, self._locations.spawn(journal.record, events)
-        return self._journals[ref][0]
+        events = self._sites[location.ref].events
+        events.journal = events.journal or Journal(self._services[Database], location.ref, self._locations, session_of)
+        return events.journal
 
     def snapshot(self) -> Alive:
         """The tree of every scope, task and finalizer that is alive."""
@@ -241,8 +236,9 @@ class Host(Generic[Out]):
             for site in self._sites.values():
                 closing.start_soon(site.close, self._timeouts.grace)
         with anyio.move_on_after(self._timeouts.cleanup):
-            for _, recording in self._journals.values():  # the last events say how the cancelled turns ended
-                await recording.done.wait()
+            for site in self._sites.values():
+                if site.events.journal:
+                    await site.events.journal.flush()
 
     def __repr__(self) -> str:
         running = sum(site.running is not None for site in self._sites.values())

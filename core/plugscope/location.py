@@ -12,6 +12,7 @@ from plugscope.kernel import (
     Activation,
     EventBus,
     Importer,
+    JournaledBus,
     Operations,
     Prepare,
     Registry,
@@ -80,7 +81,7 @@ class Site:
     """All that a Host keeps of a Location, running or not. It is the port behind the embedder's handle."""
 
     ref: LocationRef
-    events: EventBus
+    events: JournaledBus
     config: Mapping[str, Any] | None = field(repr=SECRET)
     trust: bool | None
     _host_scope: Scope

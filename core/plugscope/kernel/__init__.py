@@ -5,7 +5,7 @@ from ..log import logger, trace
 from .config import CONFIG, PluginEntry, PluginFolder
 from .context.operations import FEATURES, Operations, serve
 from .context.plugin_port import make_context
-from .journal import Journal
+from .journal import Journal, JournaledBus, forgetting, write_and_emit
 from .paths import absolute, folder_name, is_working_copy, real
 from .plugins.activation import Activation
 from .plugins.instance import Starter, require_layer
@@ -36,6 +36,7 @@ __all__ = [
     "Handler",
     "Importer",
     "Journal",
+    "JournaledBus",
     "Json",
     "Lease",
     "Mismatch",
@@ -64,6 +65,7 @@ __all__ = [
     "encode",
     "exported",
     "folder_name",
+    "forgetting",
     "from_wire",
     "import_aside",
     "import_file",
@@ -81,4 +83,5 @@ __all__ = [
     "to_json",
     "to_wire",
     "trace",
+    "write_and_emit",
 ]

@@ -112,7 +112,9 @@ class Server:
                 raise HTTPException(503, "The server is stopping.")
             await stream.end()
             return None
-        return await self._perform(self._operations[path], request, tenant, load)
+        response = await self._perform(self._operations[path], request, tenant, load)
+        await journal.flush()  # or what the client does next, on another worker, could be stored first
+        return response
 
     async def _perform(self, operation: Operation, request: Request, tenant: Tenant, load: Load) -> Response:
         tenant.require(operation.name)

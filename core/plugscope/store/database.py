@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from plugscope_api import LocationRef
@@ -15,6 +15,8 @@ Statement = tuple[str, Sequence[Any]]
 """SQL with `?` placeholders, and its parameters."""
 Rows = list[tuple[Any, ...]]
 """What a statement gives."""
+Then = Callable[[list[Rows]], Sequence[Statement]]
+"""A function from the rows that a write has given so far to the statements that end its transaction."""
 
 
 class Database(Protocol):
@@ -28,11 +30,12 @@ class Database(Protocol):
         """Run a query, which sees every write that has returned."""
         ...
 
-    async def write(self, *statements: Statement) -> list[Rows]:
+    async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
         """Run the statements as one transaction, and return each one's rows once it is durable.
 
         One with no RETURNING gives an empty row for each that it changed, which in SQLite costs half as much.
         A write that has begun is not stopped by cancellation: the caller waits for it, and is cancelled afterwards.
+        `then` must be quick and change nothing: it may be called in another thread, and again if the write is retried.
         """
         ...
 

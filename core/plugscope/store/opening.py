@@ -11,7 +11,7 @@ from plugscope_runtime import Fiber, Gen, Scope, catch, effect, subscope
 from plugscope_runtime.lowlevel import running_trio
 
 from ..extras import require
-from .database import Database, Rows, Statement
+from .database import Database, Rows, Statement, Then
 from .migrations import Migrations
 from .notifier import Notifier
 
@@ -49,8 +49,8 @@ class _LazySqlite:
     async def read(self, sql: str, *parameters: Any) -> Rows:
         return await (self._database or await self._opened()).read(sql, *parameters)
 
-    async def write(self, *statements: Statement) -> list[Rows]:
-        return await (self._database or await self._opened()).write(*statements)
+    async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
+        return await (self._database or await self._opened()).write(*statements, then=then)
 
     async def _opened(self) -> Database:
         error = None

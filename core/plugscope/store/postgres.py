@@ -22,7 +22,7 @@ from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
 from ..log import logger
-from .database import Rows, Statement
+from .database import Rows, Statement, Then
 from .migrations import KERNEL_STEPS, Migrations, kernel_after
 from .notifier import Notifier
 
@@ -81,18 +81,20 @@ class Postgres:
     async def read(self, sql: str, *parameters: Any) -> Rows:
         return (await asyncio.shield(self._start([(sql, parameters)], writes=False)))[0]
 
-    async def write(self, *statements: Statement) -> list[Rows]:
-        task, done = self._start(statements, writes=True), Latch()
+    async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
+        task, done = self._start(statements, writes=True, then=then), Latch()
         task.add_done_callback(lambda _: done.set())
         if interruption := await done.outlast():
             raise interruption
         return task.result()
 
-    def _start(self, statements: Sequence[Statement], *, writes: bool) -> asyncio.Task[list[Rows]]:
+    def _start(
+        self, statements: Sequence[Statement], *, writes: bool, then: Then | None = None
+    ) -> asyncio.Task[list[Rows]]:
         """In a task that nobody cancels: psycopg would close the connection, and a commit's fate would be unknown."""
         if self._scope.closing:
             raise StoreError(f"the store {self._name} has closed")
-        task = asyncio.create_task(self._run(statements, writes))
+        task = asyncio.create_task(self._run(statements, writes, then))
         self._under_way.add(task)
         task.add_done_callback(self._ended)
         return task
@@ -107,7 +109,7 @@ class Postgres:
             await asyncio.wait(self._under_way)
         await self._notifier.flush(self._pool)
 
-    async def _run(self, statements: Sequence[Statement], writes: bool) -> list[Rows]:
+    async def _run(self, statements: Sequence[Statement], writes: bool, then: Then | None) -> list[Rows]:
         """Try again after a deadlock or a lost connection, unless it turns out that the commit went through."""
         deadline, pause = anyio.current_time() + _PATIENCE_SECONDS, 0.0
         results: list[Rows] = []
@@ -122,7 +124,7 @@ class Postgres:
                     if fate == "aborted":
                         committing = None
                         async with connection.transaction():
-                            *results, [(committing,)] = await _execute(connection, [*statements, (_TRANSACTION, ())])
+                            results, committing = await _transact(connection, statements, then)
                 if fate != "in progress":
                     return results
             except (psycopg.Error, UnicodeError) as error:
@@ -192,6 +194,15 @@ async def _configure(connection: Connection) -> None:
         "SET default_transaction_isolation = 'read committed';"
         "SET idle_in_transaction_session_timeout = '10s'"  # or a frozen worker's locks would keep its turns for ever
     )
+
+
+async def _transact(
+    connection: Connection, statements: Sequence[Statement], then: Then | None
+) -> tuple[list[Rows], str | None]:
+    """The statements' rows, and the transaction's id if it has changed anything."""
+    results = await _execute(connection, statements) if then else []
+    *rest, [(id,)] = await _execute(connection, [*(then(results) if then else statements), (_TRANSACTION, ())])
+    return results if then else rest, id
 
 
 async def _execute(connection: Connection, statements: Sequence[Statement]) -> list[Rows]:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -20,7 +19,7 @@ from plugscope_api import StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch, running_trio
 
-from .database import Rows, Statement
+from .database import Rows, Statement, Then
 from .migrations import KERNEL_STEPS, Migrations, kernel_after
 from .notifier import Notifier
 
@@ -33,6 +32,7 @@ _BUSY_SECONDS = 30
 class _Job:
     statements: Sequence[Statement]
     writes: bool
+    then: Then | None = None
     result: list[Rows] | Exception | None = None
     done: Latch = Factory(Latch)
 
@@ -72,20 +72,20 @@ class Sqlite:
         self._scope.defer(self._stop, thread)
 
     async def read(self, sql: str, *parameters: Any) -> Rows:
-        return (await self._submit([(sql, parameters)], writes=False))[0]
+        return (await self._submit(_Job([(sql, parameters)], False)))[0]
 
-    def write(self, *statements: Statement) -> Coroutine[Any, Any, list[Rows]]:
-        return self._submit(statements, writes=True)
+    def write(self, *statements: Statement, then: Then | None = None) -> Coroutine[Any, Any, list[Rows]]:
+        return self._submit(_Job(statements, True, then))
 
-    async def _submit(self, statements: Sequence[Statement], *, writes: bool) -> list[Rows]:
+    async def _submit(self, job: _Job) -> list[Rows]:
         if self._scope.closing:
             raise StoreError(f"the store {self._name} has closed")
         if self._name == MEMORY:  # nothing to wait for, so a thread would only cost time
             try:
-                return self._transact(statements, writes)
+                return self._transact([job])[0]
             except Exception as error:
                 raise self._explain(error) from error
-        self._queue.put(job := _Job(statements, writes))
+        self._queue.put(job)
         if interruption := await job.done.outlast():
             raise interruption
         if isinstance(job.result, list):
@@ -110,25 +110,28 @@ class Sqlite:
         thread.join()
 
     def _commit(self, group: list[_Job]) -> None:
-        statements = [statement for job in group for statement in job.statements]
         try:
-            results = iter(self._transact(statements, any(job.writes for job in group)))
+            results = self._transact(group)
         except Exception as error:
             for job in group:
                 job.result = error
                 if len(group) > 1 and not isinstance(error, sqlite3.OperationalError):
                     self._commit([job])  # one job's mistake must not fail the others
         else:
-            for job in group:
-                job.result = [*islice(results, len(job.statements))]
+            for job, result in zip(group, results, strict=True):
+                job.result = result
 
-    def _transact(self, statements: Sequence[Statement], writes: bool) -> list[Rows]:
-        execute = self._connection.execute
-        if len(statements) == 1:  # which is a transaction by itself
-            return [_rows(execute(*statements[0]))]
+    def _transact(self, group: list[_Job]) -> list[list[Rows]]:
+        execute, first = self._connection.execute, group[0]
+        if len(group) == len(first.statements) == 1 and first.then is None:  # which is a transaction by itself
+            return [[_rows(execute(*first.statements[0]))]]
+        results = []
         try:
-            execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            results = [_rows(execute(sql, parameters)) for sql, parameters in statements]
+            execute("BEGIN IMMEDIATE" if any(job.writes for job in group) else "BEGIN")
+            for job in group:
+                results.append([_rows(execute(sql, parameters)) for sql, parameters in job.statements])
+                for statement in job.then(results[-1]) if job.then else ():
+                    execute(*statement)
             execute("COMMIT")
         except BaseException:
             self._connection.rollback()

@@ -11,7 +11,7 @@ from typing import Any, get_args
 import anyio
 
 from plugscope.kernel import EventBus, Values
-from plugscope_api import Decision, PermissionAnswered, PermissionAsked, Question, Reject, UnknownQuestion
+from plugscope_api import Decision, PermissionAnswered, Question, Reject, UnknownQuestion
 from plugscope_api.agent.permission import Answer
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import awaitable, is_pending
@@ -46,14 +46,17 @@ class Pending:
             heard = await self._questions.answered(question.id)
             waiting.cancel()
 
+        async def publish() -> None:
+            await self._questions.add(question, self._events)
+            scope.defer(announce)
+
         def announce() -> None:
             self._events.emit(PermissionAnswered(here, question, heard[0] if heard else "withdrawn"))
 
         async with Scope(question.id) as scope:
             scope.defer(self._questions.remove, question.id)
-            await self._questions.add(question)
-            self._events.emit(PermissionAsked(here, question))
-            scope.defer(announce)
+            async with Scope("asking") as asking:
+                asking.defer(publish)  # no cancellation cuts a finalizer short, and what is asked must be seen to end
             scope.spawn(listen)
             with waiting:
                 if callback is not None:

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from plugscope.kernel import from_wire, to_json
+from plugscope.kernel import EventBus, from_wire, to_json, write_and_emit
 from plugscope.store import Database, location_key
-from plugscope_api import LocationRef, Question, StoreError
+from plugscope_api import LocationRef, PermissionAsked, Question, StoreError
 from plugscope_api.agent.permission import Answer
 
 from ..holders import is_dead, new_holder
@@ -29,14 +29,15 @@ class Questions:
         self._location = location_key(location)
         self._swept = 0.0
 
-    async def add(self, question: Question) -> None:
+    async def add(self, question: Question, events: EventBus) -> None:
+        """Store a question, and tell of it."""
         now = time.time()
         row = [question.id, self._location, to_json(question), now, new_holder(), now + LEASE_SECONDS]
         statements = [(_INSERT, row)]
         if now - self._swept > LEASE_SECONDS:  # it reads them all, so not for each of a burst
             self._swept = now
             statements.append(("DELETE FROM plugscope_questions WHERE expires < ?", [now - _FORGOTTEN_SECONDS]))
-        await self._database.write(*statements)
+        await write_and_emit(self._database, events, statements, lambda _: [PermissionAsked(events.location, question)])
 
     async def list(self, naming: Collection[str]) -> builtins.list[Question]:
         """Oldest first. With `naming`, those that hold none of these strings may be left out, which saves decoding."""

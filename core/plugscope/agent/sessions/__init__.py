@@ -12,8 +12,8 @@ catalog     the sessions of one Location
 records     the stored format
 """
 
-from .catalog import origin_in
+from .catalog import origin_in, session_of
 from .keeper import keeper
 from .service import Sessions, live
 
-__all__ = ["Sessions", "keeper", "live", "origin_in"]
+__all__ = ["Sessions", "keeper", "live", "origin_in", "session_of"]

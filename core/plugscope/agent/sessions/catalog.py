@@ -7,9 +7,9 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from plugscope.kernel import EventBus
-from plugscope.store import Database, Rows, location_key
-from plugscope_api import Origin, Rule, Session, SessionCreated, SessionRemoved, SessionUpdated, UnknownSession
+from plugscope.kernel import EventBus, forgetting, write_and_emit
+from plugscope.store import Database, Rows, Statement, location_key
+from plugscope_api import Event, Origin, Rule, Session, SessionCreated, SessionRemoved, SessionUpdated, UnknownSession
 
 from ..text import one_line
 from .records import Lineage, dump, load, new_id
@@ -19,6 +19,8 @@ _COLUMNS = "id, agent, model, title, created, updated, parent_id, lineage"
 
 
 class Catalog:
+    """The session records of one Location, and the events that tell of their changes."""
+
     def __init__(self, database: Database, events: EventBus) -> None:
         self._database = database
         self._events = events
@@ -30,9 +32,9 @@ class Catalog:
         now = time.time()
         row = (new_id("ses"), agent, model, _tidy(title), now, now, parent.id if parent else "", dump(lineage))
         insert = f"INSERT INTO plugscope_sessions (location, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        await self._database.write((insert, (self._location, *row)))
         session = _session(row, parent.rules if parent else ())
-        self._events.emit(SessionCreated(self._events.location, session.id, session))
+        created = SessionCreated(self._events.location, session.id, session)
+        await write_and_emit(self._database, self._events, [(insert, (self._location, *row))], lambda _: [created])
         return session
 
     async def get(self, id: str) -> Session | None:
@@ -64,8 +66,8 @@ class Catalog:
             f"title = COALESCE(?, title), revision = revision + ? WHERE location = ? AND id = ? RETURNING {_COLUMNS}"
         )
         switched = int(agent is not None or model is not None)
-        [rows] = await self._database.write((update, (agent, model, _tidy(title), switched, self._location, id)))
-        return await self._updated(id, rows)
+        values = (agent, model, _tidy(title), switched, self._location, id)
+        return await self._change(await self.require(id), (update, values))
 
     async def set_rules(self, session: Session, rules: tuple[Rule, ...]) -> Session:
         update = f"UPDATE plugscope_sessions SET lineage = ? WHERE id = ? RETURNING {_COLUMNS}"
@@ -74,21 +76,23 @@ class Catalog:
             "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member) "
             "UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
         )
-        rows, _ = await self._database.write(
+        return await self._change(
+            session,
             (update, (dump(Lineage(session.depth, rules, session.ancestors)), session.id)),
             (tell_family, (session.id, self._location)),
         )
-        return await self._updated(session.id, rows)
 
     async def remove(self, session: Session) -> None:
-        await self._database.write(
+        here = self._events.location
+        statements = [
             ("DELETE FROM plugscope_sessions WHERE id = ?", [session.id]),
             *(
                 (f"DELETE FROM plugscope_{table} WHERE session_id = ?", [session.id])
                 for table in ("claims", "turns", "messages", "notes")
             ),
-        )
-        self._events.emit(SessionRemoved(self._events.location, session.id))
+            forgetting(here, session.id),
+        ]
+        await write_and_emit(self._database, self._events, statements, lambda _: [SessionRemoved(here, session.id)])
 
     def unknown(self, id: str) -> UnknownSession:
         return UnknownSession(f"There is no session {id!r} here. `plugscope list sessions` shows those there are.")
@@ -97,11 +101,16 @@ class Catalog:
         select = f"SELECT {_COLUMNS} FROM plugscope_sessions WHERE location = ? AND {condition}"
         return await self._siblings(await self._database.read(select, self._location, value))
 
-    async def _updated(self, id: str, rows: Rows) -> Session:
-        for session in await self._siblings(rows):
-            self._events.emit(SessionUpdated(self._events.location, id, session))
-            return session
-        raise self.unknown(id)
+    async def _change(self, session: Session, *statements: Statement) -> Session:
+        """Run the statements, of which the first gives the session's new row."""
+        inherited = (await self.require(session.parent_id)).rules if session.parent_id else ()
+
+        def updated(rows: builtins.list[Rows]) -> builtins.list[SessionUpdated]:
+            return [SessionUpdated(self._events.location, session.id, _session(row, inherited)) for row in rows[0]]
+
+        for event in updated(await write_and_emit(self._database, self._events, statements, updated)):
+            return event.session
+        raise self.unknown(session.id)
 
     async def _siblings(self, rows: Rows) -> builtins.list[Session]:
         """Sessions with one parent, bound by the rules that it has now. If it has gone, so have they."""
@@ -114,6 +123,11 @@ class Catalog:
 def origin_in(session: Session, agent: str | None, caller: Any) -> Origin:
     """For work in a session that is no step of a turn. The session's rules and ancestors bind it all the same."""
     return Origin(session.id, None, agent, caller, session.rules, session.ancestors)
+
+
+def session_of(event: Event) -> str | None:
+    """The id of the session that an event is about, if any: its subject in the journal."""
+    return getattr(getattr(event, "question", event), "session_id", None)
 
 
 def _session(row: tuple[Any, ...], inherited: tuple[Rule, ...]) -> Session:

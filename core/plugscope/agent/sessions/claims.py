@@ -13,8 +13,9 @@ from typing import Any
 
 import anyio
 
+from plugscope.kernel import EventBus, write_and_emit
 from plugscope.store import Database, Rows, Statement
-from plugscope_api import Interrupted, SessionError, Turn
+from plugscope_api import CallEnded, Event, Gap, Interrupted, SessionError, SessionIdle, ToolReply, Turn, TurnEnded
 
 from ..holders import is_dead, new_holder
 from .records import Request, dump, dump_request, load, load_request
@@ -106,10 +107,15 @@ class Claim:
 
     async def write(self, *statements: Statement) -> Sequence[Rows]:
         """Renew the claim and run the statements, in one transaction. Raises Interrupted if it is no longer ours."""
+        return self._renewed(await self.database.write(*self._fenced(statements)))
+
+    def _fenced(self, statements: Sequence[Statement]) -> list[Statement]:
         fence = (self.turn.id, self.holder)
-        renewed, *results = await self.database.write(
-            (_RENEW, (time.time() + LEASE_SECONDS, *fence)), *[(sql, (*values, *fence)) for sql, values in statements]
-        )
+        renew = (_RENEW, (time.time() + LEASE_SECONDS, *fence))
+        return [renew, *[(sql, (*values, *fence)) for sql, values in statements]]
+
+    def _renewed(self, rows: list[Rows]) -> Sequence[Rows]:
+        renewed, *results = rows
         if not renewed:
             self.stop.cancel()
             raise Interrupted("Another worker took this turn over, or its session was removed.")
@@ -146,18 +152,37 @@ class Claim:
     def recording(self, turn: Turn) -> Statement:
         return f"UPDATE plugscope_turns SET record = ? WHERE id = ? AND {HELD}", (dump(turn), turn.id)
 
-    async def release(self, turn: Turn, *statements: Statement) -> tuple[Sequence[Rows], bool]:
-        """Record how the turn ended and let go, in one transaction. Also says whether the session is now idle."""
-        *results, _, _, behind, _ = await self.write(
-            *statements,
+    async def release(
+        self, turn: Turn, repairs: Sequence[tuple[ToolReply, Statement]], events: EventBus, *, lost_events: bool
+    ) -> None:
+        """Record how the turn ended, tell of it, and let go, in one transaction. Does nothing if the claim is not ours.
+
+        Each of the `repairs` is a call's result, and a statement that gives a row if the call had none.
+        """
+        here, session_id = events.location, turn.session_id
+
+        def ended(rows: list[Rows]) -> list[Event]:
+            renewed, *repaired, _, _, behind, _ = rows
+            if not renewed:  # whoever took the claim records the end
+                return []
+            results = [result for (result, _), was_missing in zip(repairs, repaired, strict=True) if was_missing]
+            return [
+                *([Gap(here, 0)] if lost_events else ()),
+                *(CallEnded(here, session_id, result) for result in results),
+                TurnEnded(here, session_id, turn),
+                *(() if behind else [SessionIdle(here, session_id)]),
+            ]
+
+        statements = [
+            *(statement for _, statement in repairs),
             (f"UPDATE plugscope_turns SET record = ?, request = NULL WHERE id = ? AND {HELD}", (dump(turn), turn.id)),
             # This locks the session, or two turns that end at once would each see the other behind it.
-            (f"UPDATE plugscope_sessions SET revision = revision WHERE id = ? AND {HELD}", [turn.session_id]),
+            (f"UPDATE plugscope_sessions SET revision = revision WHERE id = ? AND {HELD}", [session_id]),
             (
                 f"SELECT 1 FROM plugscope_claims WHERE session_id = ? AND turn_id <> ? AND {HELD} LIMIT 1",
-                (turn.session_id, turn.id),
+                (session_id, turn.id),
             ),
             ("DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ?", ()),
-        )
+        ]
+        await write_and_emit(self.database, events, self._fenced(statements), ended)
         self.database.notifier.notify(turn.id)
-        return results, not behind

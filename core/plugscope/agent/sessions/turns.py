@@ -11,15 +11,12 @@ from attrs import define, evolve
 from plugscope.kernel import Work
 from plugscope.store import Database
 from plugscope_api import (
-    CallEnded,
     Interrupted,
     ModelError,
     Reply,
     SessionError,
-    SessionIdle,
     StoreError,
     Turn,
-    TurnEnded,
     TurnFailed,
     TurnStarted,
     UnknownSession,
@@ -41,6 +38,8 @@ class Running:
     loop: Loop | None = None
     """Set for as long as the turn is taking steps."""
     outcome: Turn | None = None
+    orphaned: bool = False
+    """Whether its worker died while it ran, perhaps with events yet to store."""
 
 
 _within: ContextVar[tuple[Running, ...]] = ContextVar("plugscope.turns", default=())
@@ -150,7 +149,8 @@ class Turns:
         if claim is None:
             return
         if claim.turn.status == "running":
-            await self._end_now(Running(claim, outcome=evolve(claim.turn, status="crashed", error="its process died")))
+            crashed = evolve(claim.turn, status="crashed", error="its process died")
+            await self._end_now(Running(claim, outcome=crashed, orphaned=True))
         elif claim.stop.cancel_called:
             await self._end_now(Running(claim))
         else:
@@ -206,7 +206,7 @@ class Turns:
             raise
 
     async def _record_end(self, running: Running) -> None:
-        claim, emit = running.claim, self._services.emit
+        claim = running.claim
         turn = running.outcome or evolve(claim.turn, status="cancelled")
         missing = []
         if claim.turn.status == "running" and turn.status == "cancelled":
@@ -215,14 +215,7 @@ class Turns:
             missing = await repairs(
                 self._database, turn.session_id, "crashed", "The call's result was lost in a crash."
             )
-        with suppress(Interrupted):  # whoever took the claim records the end
-            stored, idle = await claim.release(turn, *(statement for _, statement in missing))
-            for (result, _), was_missing in zip(missing, stored, strict=True):
-                if was_missing:
-                    emit(CallEnded, turn.session_id, result)
-            emit(TurnEnded, turn.session_id, turn)
-            if idle:
-                emit(SessionIdle, turn.session_id)
+        await claim.release(turn, missing, self._services.events, lost_events=running.orphaned)
 
 
 def _interrupted() -> Interrupted:
