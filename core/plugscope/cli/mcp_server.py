@@ -13,7 +13,7 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from plugscope import Location, __version__
-from plugscope.kernel import to_data, to_wire
+from plugscope.kernel import strip_secrets, to_data, to_wire
 from plugscope_api import (
     BeforeTool,
     ConfigChanged,
@@ -128,7 +128,7 @@ class _Tools:
             types.ImageContent(mime_type=image.media_type, data=b64encode(image.data).decode())
             for image in result.images
         ]
-        output = to_data(result.output)
+        output = to_data(strip_secrets(result.output))
         return types.CallToolResult(
             content=[types.TextContent(text=result.content), *images],
             structured_content=output if isinstance(output, dict) else None,
@@ -137,11 +137,12 @@ class _Tools:
 
 def _listed(tool: Tool[Any, Any]) -> types.Tool:
     """Clients from before 2026 take only objects, for output as for input."""
-    output = to_wire(tool.output)
+    listed = to_wire(tool)
+    output = listed["output"]
     return types.Tool(
         name=tool.id,
         description=tool.description,
-        input_schema={"type": "object", **to_wire(tool.input)},
+        input_schema={"type": "object", **listed["input"]},
         output_schema=output if output and output.get("type") == "object" else None,
     )
 

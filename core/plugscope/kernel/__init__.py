@@ -9,7 +9,7 @@ from .journal import Journal, JournaledBus, forgetting, write_and_emit
 from .paths import absolute, folder_name, is_working_copy, real
 from .plugins.activation import Activation
 from .plugins.instance import Starter, require_layer
-from .schema.checking import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, to_data
+from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
 from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
 from .sources.importer import ENTRY_POINTS, exported, import_aside, import_file, import_installed
@@ -19,7 +19,7 @@ from .state.member import Handler, Transform
 from .state.registry import Lease, Registry, current_lease
 from .state.work import Work, acts
 from .storage import Values
-from .wire import Definitions, Json, from_wire, to_json, to_wire
+from .wire import Definitions, Json, from_wire, tag_records, to_json, to_wire
 
 __all__ = [
     "CONFIG",
@@ -79,6 +79,8 @@ __all__ = [
     "require_layer",
     "scan",
     "serve",
+    "strip_secrets",
+    "tag_records",
     "to_data",
     "to_json",
     "to_wire",

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import cache, partial
 from inspect import cleandoc
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
-import msgspec
 from returns.result import Failure, Result, Success
 
-from plugscope_api import Event, Part, PluginFailure, PluginStatus, Replaced, Started, Stopped, Unchanged
+from plugscope_api import Event, PluginFailure, PluginStatus, Replaced, Started, Stopped, Unchanged
 from plugscope_api.domain import is_callback
-from plugscope_api.secrets import DECLARED, is_secret
+from plugscope_api.secrets import DECLARED
 
-from .schema import Schema, to_data
+from .schema import Schema, strip_secrets, to_data
+from .schema.records import dump_model, fields_of, is_record
 
 Json = dict[str, Any]
 
-_TAGGED = Part | PluginFailure | Started | Replaced | Unchanged | Stopped
+_TAGGED: set[type] = {PluginFailure, Started, Replaced, Unchanged, Stopped}
 _SCALARS: Mapping[Any, Json] = {
     NoneType: {"type": "null"},
     bool: {"type": "boolean"},
@@ -36,15 +36,21 @@ _SCALARS: Mapping[Any, Json] = {
 }
 
 
+def tag_records(*classes: type) -> None:
+    """Give these classes' records a `type` on the wire, since one can stand in the place of another."""
+    _TAGGED.update(classes)
+
+
 def to_wire(value: Any, *, defects: bool = True) -> Any:
-    """JSON data. Callbacks are left out, and so is every field that `repr` hides, but in `DECLARED` data only secrets.
+    """A value as JSON data, less its callbacks and the fields that `repr` hides. `DECLARED` data lacks only secrets.
 
     Without `defects`, an exception is given by its class alone, since its text may hold anything.
     """
-    layouts: dict[type, tuple[Json, list[str]]] = {}  # a long list is of few classes
+    # Not by cattrs: a converter that was kept would hold on to every plugin's classes, and a new one takes 0.5 ms.
+    layouts: dict[type, tuple[Json, dict[str, Callable[[Any], Any]]]] = {}  # a long list is of few classes
     schemas: dict[int, Schema] = {}
 
-    def convert(value: Any) -> Any:
+    def convert(value: Any, *, output: bool = False) -> Any:
         if value is None or isinstance(value, (str, int)):
             return value
         if type(value) in layouts:
@@ -60,66 +66,48 @@ def to_wire(value: Any, *, defects: bool = True) -> Any:
         if isinstance(value, BaseException):
             return {"type": type(value).__name__} | ({"message": str(value)} if defects else {})
         if isinstance(value, type) or get_origin(value) is not None:
-            return (schemas.get(id(value)) or schemas.setdefault(id(value), Schema(value))).json
-        if hasattr(value, "model_dump"):  # pydantic, whose own dump applies its aliases and serializers
-            return to_data(value.model_dump(mode="json", by_alias=True, exclude=_hidden(value)))
-        if not attrs.has(type(value)) and not dataclasses.is_dataclass(value):
+            schema = schemas.get(id(value)) or schemas.setdefault(id(value), Schema(value))
+            return schema.output_json if output else schema.json
+        if hasattr(value, "model_dump"):
+            return to_data(dump_model(value, lambda field: not field.repr))
+        if not is_record(cls := type(value)):
             return to_data(value)
-        layouts[type(value)] = {"type": tag} if (tag := _tag(type(value))) else {}, _shown(type(value))
+        layouts[cls] = {"type": tag} if (tag := _tag(cls)) else {}, {name: way(cls, name) for name in _shown(cls)}
         return record(value)
+
+    def way(cls: type, name: str) -> Callable[[Any], Any]:
+        if DECLARED in getattr(fields_of(cls).get(name), "metadata", ()):
+            return lambda value: to_data(strip_secrets(value))
+        return partial(convert, output=True) if name == "output" else convert
 
     def record(value: Any) -> Json:
         if not defects and isinstance(value, PluginStatus) and value.state == "degraded":
             value = attrs.evolve(value, reason=None)  # it quotes the defect
-        head, names = layouts[type(value)]
-        shown = head | {name: convert(item) for name in names if not is_callback(item := getattr(value, name))}
-        for field in attrs.fields(type(value)) if attrs.has(type(value)) else ():
-            if DECLARED in field.metadata:
-                shown[field.name] = _declared(getattr(value, field.name))
-        return shown
+        head, ways = layouts[type(value)]
+        return head | {name: way(item) for name, way in ways.items() if not is_callback(item := getattr(value, name))}
 
     return convert(value)
 
 
-def _declared(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return to_data(value.model_dump(mode="json", by_alias=True, exclude=_hidden(value, is_secret)))
-    if isinstance(value, Mapping):
-        return to_data({key: _declared(item) for key, item in value.items()})
-    if isinstance(value, list | tuple | set | frozenset):
-        return [*map(_declared, value)]
-    if attrs.has(type(value)) or dataclasses.is_dataclass(value):
-        fields = attrs.fields(type(value)) if attrs.has(type(value)) else dataclasses.fields(value)
-        return {field.name: _declared(getattr(value, field.name)) for field in fields if not is_secret(field)}
-    return to_data(value)
-
-
 def to_json(value: object, *, defects: bool = True) -> str:
-    """One line of ASCII, which no terminal takes for a command."""
+    """A value as one line of ASCII, which no terminal takes for a command."""
     return json.dumps(to_wire(value, defects=defects))
 
 
 def from_wire(kind: Any, data: Any) -> Any:
-    """Build a `kind` from data that has been checked against its schema. Raises ValueError if its class refuses it."""
-    if data is None:
-        return None
-    members = _members(kind)
-    if len(members) > 1:
-        tag = data.get("type") if isinstance(data, dict) else None
-        tagged = [member for member in members if tag and attrs.has(member) and _tag(member) == tag]
-        rest = [member for member in members if member is not NoneType]
-        return from_wire((tagged or rest)[0], data) if tagged or len(rest) == 1 else data
-    origin, args = get_origin(kind), get_args(kind)
-    if origin in (Sequence, list) or (origin is tuple and args[-1] is ...):
-        return (list if origin is list else tuple)(from_wire(args[0], item) for item in data)
-    if attrs.has(kind):
-        given = [field for field in attrs.fields(attrs.resolve_types(kind, include_extras=False)) if field.name in data]
-        return kind(**{field.alias: from_wire(field.type, data[field.name]) for field in given})
-    return msgspec.convert(data, kind, strict=False, dec_hook=lambda path, text: path(text))
+    """A `kind`, built from data that has been checked against its schema. Raises Mismatch if its class refuses it."""
+    return _builder(kind)(data)
+
+
+@cache
+def _builder(kind: Any) -> Callable[[Any], Any]:
+    from .schema.structuring import builder
+
+    return builder(kind, _tag)
 
 
 class Definitions:
-    """Gives types' JSON Schemas, and collects the records that those refer to by `prefix`.
+    """The `$defs` of a document: the JSON Schemas of records on the wire, which others refer to by `prefix`.
 
     In what is `incoming`, a field with a default may be left out, and an unknown one is refused.
     """
@@ -129,6 +117,8 @@ class Definitions:
         self._prefix = prefix
 
     def describe(self, kind: Any, *, incoming: bool = False) -> Json:
+        """A type's JSON Schema. The records that it refers to are added to `records`."""
+
         def inner(kind: Any) -> Json:
             return self.describe(kind, incoming=incoming)
 
@@ -184,30 +174,12 @@ class Definitions:
 
 def _tag(cls: type) -> str | None:
     """What tells a record from the others that may stand in its place."""
-    return cls.type if issubclass(cls, Event) else cls.__name__ if issubclass(cls, _TAGGED) else None
+    return cls.type if issubclass(cls, Event) else cls.__name__ if issubclass(cls, (*_TAGGED,)) else None
 
 
 def _shown(cls: Any) -> list[str]:
     computed = ["id"] if isinstance(getattr(cls, "id", None), property) else []
-    fields = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
-    return computed + [field.name for field in fields if field.repr]
-
-
-def _hidden(value: Any, hides: Callable[[Any], bool] = lambda field: not field.repr) -> dict[Any, Any]:
-    """The fields that `repr` hides in a pydantic model, at any depth, in the form that its `exclude` takes."""
-    kind: Any = type(value)
-    if isinstance(value, Mapping | list | tuple):
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return {key: inner for key, item in items if (inner := _hidden(item, hides))}
-    if getattr(kind, "__pydantic_root_model__", False):
-        return _hidden(value.root, hides)
-    if hasattr(kind, "model_dump"):
-        fields = {**kind.model_fields, **kind.model_computed_fields}
-    elif dataclasses.is_dataclass(kind):
-        fields = {field.name: field for field in dataclasses.fields(kind)}
-    else:
-        return {}
-    return {name: hides(field) or _hidden(getattr(value, name, None), hides) for name, field in fields.items()}
+    return computed + [name for name, field in fields_of(cls).items() if field.repr]
 
 
 def _members(kind: Any) -> list[Any]:

@@ -12,8 +12,15 @@ catalog     the sessions of one Location
 records     the stored format
 """
 
+from typing import get_args
+
+from plugscope.kernel import tag_records
+from plugscope_api import Part
+
 from .catalog import origin_in, session_of
 from .keeper import keeper
 from .service import Sessions, live
 
 __all__ = ["Sessions", "keeper", "live", "origin_in", "session_of"]
+
+tag_records(*get_args(Part))

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 from attrs import evolve
 
-from plugscope.kernel import Mismatch, Schema, decode, encode
+from plugscope.kernel import Mismatch, Schema, encode, strip_secrets, to_data
 from plugscope_api import InvalidOutput, ToolResult
 
 from ..config import Config
@@ -22,6 +22,7 @@ _DAY = 24 * 3600
 
 
 def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[Any]:
+    """What a tool returned, as a ToolResult that has content. Raises InvalidOutput."""
     result = ToolResult(returned) if isinstance(returned, str) else returned
     if not isinstance(result, ToolResult) or not isinstance(result.content, str):
         raise InvalidOutput(
@@ -29,10 +30,9 @@ def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[An
         )
     try:
         if schema is not None:
-            text = encode(result.output)
-            schema.check(decode(text))
+            schema.check(to_data(result.output))
             if not result.content:
-                result = evolve(result, content=text.decode())
+                result = evolve(result, content=encode(strip_secrets(result.output)).decode())
         elif result.output is not None:
             raise InvalidOutput(f"{tool} returned an output but declares none: give the Tool an `output=` schema")
         if result.metadata and len(encode(result.metadata)) > MAX_METADATA_BYTES:

@@ -7,85 +7,65 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-import jsonschema_rs
-import msgspec
-
-from .classes import describe, plain
+from .codec import Mismatch, encode, path_of, to_data
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
 
-MAX_BYTES = 32 * 1024 * 1024
 _FAULTS_SHOWN = 5
-_encode = msgspec.json.Encoder(enc_hook=plain).encode
-
-
-class Mismatch(ValueError):
-    """Data is not JSON, or does not match its schema. The message gives paths and never values, which may be secret."""
-
-
-def decode(text: str | bytes) -> Any:
-    if len(text) > MAX_BYTES:
-        raise Mismatch(f"it is over the limit of {MAX_BYTES >> 20} MiB")
-    try:
-        return msgspec.json.decode(text)
-    except RecursionError:
-        raise Mismatch("it is nested too deeply") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise Mismatch(str(error)) from None
-
-
-def encode(value: object) -> bytes:
-    try:
-        return _encode(value)
-    except RecursionError:
-        raise Mismatch("it is nested too deeply") from None
-    except (TypeError, UnicodeError) as error:
-        raise Mismatch(str(error)) from None
-
-
-def to_data(value: object) -> Any:
-    """A fresh copy of a record or of JSON data, as it would be after a trip over the wire."""
-    return decode(encode(value))
 
 
 class Schema:
-    """A compiled attrs class, dataclass, pydantic model, other type, or JSON Schema mapping."""
+    """A compiled attrs class, dataclass, pydantic model, other type, or JSON Schema mapping.
 
-    __slots__ = ("__weakref__", "_build", "_valid", "json", "spec")
+    `json` is the JSON Schema to show whoever writes such data, and `output_json` whoever reads it. They differ where a
+    class has a field that its constructor does not take, or a secret.
+    """
+
+    __slots__ = ("__weakref__", "_build", "_enforced", "_valid", "json", "output_json", "spec")
 
     def __init__(self, spec: Any) -> None:
+        import jsonschema_rs
+
+        from .classes import describe, for_input, for_output
+
         self.spec = spec
-        self._build: Callable[[Any], Any] | None
-        self.json: dict[str, Any]
-        self.json, self._build = (to_data(spec), None) if isinstance(spec, Mapping) else describe(spec)
+        self._build: Callable[[Any], Any] | None = None
+        self._enforced: dict[str, Any] = to_data(spec) if isinstance(spec, Mapping) else describe(spec)
+        self.json = self._enforced if isinstance(spec, Mapping) else for_input(self._enforced)
+        self.output_json = self._enforced if isinstance(spec, Mapping) else for_output(self._enforced)
         try:
-            self._valid = jsonschema_rs.validator_for(self.json, offline=True).is_valid
+            self._valid = jsonschema_rs.validator_for(self._enforced, offline=True).is_valid
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
     def check(self, data: Any) -> None:
+        """Raise Mismatch unless JSON data matches."""
         if not self._valid(data):
             raise Mismatch(self._explain(data))
 
     def load(self, data: Any) -> Any:
-        """Check JSON data, and build the class from it if there is one."""
+        """Check JSON data, and give it to the class's constructor; or, with no class, fill in its defaults."""
         self.check(data)
-        if self._build is None:
-            return data
-        try:
-            return self._build(encode(data))
-        except (ValueError, TypeError) as error:  # the class's own validators
-            if hasattr(error, "errors"):  # pydantic's text would quote the input
-                raise Mismatch("; ".join(f"{_path(e['loc'])}: {e['msg']}" for e in error.errors())) from None
-            raise Mismatch(str(error)) from None
+        return (self._build or self._prepare())(data)
+
+    def _prepare(self) -> Callable[[Any], Any]:
+        if isinstance(self.spec, Mapping):
+            from .defaults import filler
+
+            self._build = filler(self.json)
+        else:
+            from .structuring import builder
+
+            self._build = builder(self.spec)
+        return self._build
 
     def _explain(self, data: Any) -> str:
         import jsonschema
         import referencing
 
-        kind = jsonschema.validators.validator_for(self.json, jsonschema.Draft202012Validator)
-        faults = kind(self.json, registry=referencing.Registry()).iter_errors(data)
+        kind = jsonschema.validators.validator_for(self._enforced, jsonschema.Draft202012Validator)
+        faults = kind(self._enforced, registry=referencing.Registry()).iter_errors(data)
         try:
             said = [_say(jsonschema.exceptions.best_match([fault])) for fault in islice(faults, _FAULTS_SHOWN)]
         except Exception:  # it knows fewer pattern forms than the validator that gave the verdict
@@ -94,18 +74,14 @@ class Schema:
 
 
 def _say(fault: ValidationError) -> str:
-    where = _path(fault.absolute_path)
+    where = path_of(fault.absolute_path)
     if fault.validator in ("required", "additionalProperties", "dependentRequired", "unevaluatedProperties"):
         return f"{where}: {fault.message[:300]}"
     return f"{where}: must satisfy {fault.validator} {encode(fault.validator_value).decode()[:300]}"
 
 
-def _path(parts: Any) -> str:
-    return "$" + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
-
-
 class Schemas:
-    """Compiles each schema once for a Host, and holds it only while something else does."""
+    """A cache that compiles each schema once, and holds it only while something else does."""
 
     def __init__(self) -> None:
         self._compiled: WeakValueDictionary[object, Schema] = WeakValueDictionary()

@@ -1,71 +1,84 @@
-"""From a Python type to its JSON Schema, and to a function that builds it from checked JSON text."""
+"""From a Python type to its JSON Schema."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
-import attrs
 import msgspec
-from attrs import ClassProps
+
+from plugscope_api.secrets import is_secret
+
+from .records import classes_in, fields_of, is_record
+
+Json = dict[str, Any]
 
 
-def describe(kind: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
-    if hasattr(kind, "model_json_schema"):  # pydantic, recognised without importing it
+def describe(kind: Any) -> Json:
+    """A type's JSON Schema, in which a field that no constructor takes is `readOnly`, and a secret is `writeOnly`."""
+    if hasattr(kind, "model_json_schema"):
         schema = kind.model_json_schema()
-        if kind.model_config.get("extra") is None:
-            _close(schema)
-        return _inline_root(schema), kind.model_validate_json
-    try:
-        schema = msgspec.json.schema(kind, schema_hook=_path_schema)
-    except TypeError as error:
-        raise TypeError(f"{error}. Fields need JSON types; give a default that is not JSON by a factory.") from None
-    _close(schema)
-    if any(_needs_init(cls) for cls in _classes(kind, set())):
-        from cattrs.preconf.msgspec import make_converter
-
-        return _inline_root(schema), partial(make_converter(detailed_validation=False).loads, cl=kind)
-    # Several times faster than cattrs, but it fills fields without calling __init__. Lax, since JSON Schema counts 1.0
-    # as an integer; the schema has already ruled out every other coercion.
-    return _inline_root(schema), msgspec.json.Decoder(kind, strict=False, dec_hook=_path_from).decode
+        closed = kind.model_config.get("extra") is None
+    else:
+        try:
+            schema, closed = msgspec.json.schema(kind, schema_hook=_path_schema), True
+        except TypeError as error:
+            raise TypeError(f"{error}. Fields need JSON types; give a default that is not JSON by a factory.") from None
+    for part in _objects(schema) if closed else ():
+        part.setdefault("additionalProperties", False)  # or a misspelt optional field would be dropped without a word
+    with suppress(NameError):  # pydantic can resolve names that we cannot; it is not the marks that bind
+        for cls in classes_in(kind):
+            _mark(schema, cls)
+    return _inline_root(schema)
 
 
-def plain(value: Any) -> Any:
-    """The JSON form of what msgspec does not know."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, PurePath):
-        return str(value)
-    raise TypeError(f"a {type(value).__name__} is not JSON")
+def for_input(schema: Json) -> Json:
+    """A type's schema as it is shown to whoever writes such data: without what they cannot set."""
+    shown: Json = msgspec.to_builtins(schema)
+    for part in _objects(shown):
+        part["properties"] = {name: each for name, each in part["properties"].items() if not each.get("readOnly")}
+    return shown
 
 
-def _is_path(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, PurePath)
+def for_output(schema: Json) -> Json:
+    """A type's schema as it is shown to whoever reads such data, which may lack its secrets."""
+    shown: Json = msgspec.to_builtins(schema)
+    for part in _objects(shown):
+        _make_optional(part, "writeOnly")
+    return shown
 
 
-def _path_schema(kind: Any) -> dict[str, Any]:
-    if not _is_path(kind):
+def _mark(schema: Json, cls: type) -> None:
+    for name, field in fields_of(cls).items():
+        marks = {"readOnly": True} if is_record(cls) and not field.init else {}
+        marks |= {"writeOnly": True} if is_secret(field) else {}
+        key = name if is_record(cls) else getattr(field, "alias", None) or name
+        for part in _objects(schema) if marks else ():
+            if part.get("title", "").partition("[")[0] == cls.__name__ and key in part["properties"]:
+                part["properties"][key] |= marks
+                if "writeOnly" in marks:
+                    part["properties"][key].pop("default", None)
+                _make_optional(part, "readOnly")
+
+
+def _make_optional(part: Json, mark: str) -> None:
+    if "required" in part:
+        part["required"] = [name for name in part["required"] if not part["properties"].get(name, {}).get(mark)]
+
+
+def _objects(schema: Json) -> Iterator[Json]:
+    return (part for part in (schema, *schema.get("$defs", {}).values()) if "properties" in part)
+
+
+def _path_schema(kind: Any) -> Json:
+    if not (isinstance(kind, type) and issubclass(kind, PurePath)):
         raise NotImplementedError
     return {"type": "string"}
 
 
-def _path_from(kind: Any, data: Any) -> Any:
-    return kind(data) if _is_path(kind) else data
-
-
-def _close(schema: dict[str, Any]) -> None:
-    """Refuse unknown fields: a misspelt optional one would otherwise be dropped without a word."""
-    for part in (schema, *schema.get("$defs", {}).values()):
-        if "properties" in part:
-            part.setdefault("additionalProperties", False)
-
-
-def _inline_root(schema: dict[str, Any]) -> dict[str, Any]:
+def _inline_root(schema: Json) -> Json:
     """Providers want an object at the root. A recursive class keeps its definition too."""
     if (ref := schema.get("$ref")) is None:
         return schema
@@ -74,21 +87,3 @@ def _inline_root(schema: dict[str, Any]) -> dict[str, Any]:
     if msgspec.json.encode(ref) not in msgspec.json.encode(definitions):
         del definitions[name]
     return {**root, "$defs": definitions} if definitions else root
-
-
-def _classes(kind: Any, seen: set[type]) -> Iterator[type]:
-    cls = get_origin(kind) or kind
-    inner = [*get_args(kind)]
-    if isinstance(cls, type) and cls not in seen:
-        seen.add(cls)
-        yield cls
-        inner += get_type_hints(cls).values() if attrs.has(cls) or dataclasses.is_dataclass(cls) else ()
-    for each in inner:
-        yield from _classes(each, seen)
-
-
-def _needs_init(cls: type) -> bool:
-    if not attrs.has(cls):
-        return False
-    caches_hash = attrs.inspect(cls).hashability is ClassProps.Hashability.HASHABLE_CACHED
-    return caches_hash or any(field.converter for field in attrs.fields(cls))
