@@ -30,14 +30,27 @@ COMMANDS = {
 
 
 def main() -> None:
+    """The entry point of the `plugscope` command."""
     app = App(name="plugscope", help="Run a project's plugins, tools and agents.", version=__version__)
     for name, summary in COMMANDS.items():
         app.command(f"plugscope.cli.{name}:command", name=name, help=summary)
     logging.getLogger("plugscope").addHandler(Log())
-    # A script's `plugscope run &` starts with SIGINT ignored, and SIGTERM, which cleans up by raising it, would be too.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _clean_up_on_signals()
     try:
         app()
     except (Failed, ConfigError, DuplicateId, StoreError, MissingExtra, NotADirectoryError) as error:
         complain(str(error))
         sys.exit(1)
+
+
+def _clean_up_on_signals() -> None:
+    """SIGTERM acts as Ctrl-C, unless a command has its own way to stop, and SIGHUP acts as SIGTERM."""
+
+    def hang_up(*_: object) -> None:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # a closing terminal may send two, and a second would hurry us
+        signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `plugscope run &` starts with it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, hang_up)

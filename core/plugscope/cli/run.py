@@ -1,4 +1,3 @@
-import signal
 import sys
 from typing import Annotated
 
@@ -69,7 +68,6 @@ async def command(
     text = " ".join(words) if words or command or sys.stdin.isatty() else sys.stdin.read()
     if not text.strip() and not command:
         raise Failed('Give a prompt: plugscope run "Review calc.py"')
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # clean up as for Ctrl-C
     async with project.open() as here:
         for status in await here.plugin.list():
             if status.required and status.failure is not None:
