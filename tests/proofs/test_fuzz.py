@@ -102,7 +102,11 @@ def test_mangled_front_matter_gives_its_agent_or_an_error_and_never_stops_the_re
         text = mutated(chance, AGENT, YAML)
         agent.write_text(text)
         skill.write_text(text)
-        config = load(tmp_path, chance.random() < 0.7)
+        try:
+            config = load(tmp_path, chance.random() < 0.7)
+        except ConfigError as error:  # it may be half written
+            assert "never closed" in str(error), text
+            continue
         failed = {problem.file for problem in config.problems if problem.error}
         [defined] = config.agents.values()
         assert defined.disabled == (str(agent) in failed), text

@@ -124,10 +124,9 @@ def test_v1_and_v2_spell_the_same_config(tmp_path, load):
     assert config.problems == ()
 
 
-def test_comments_trailing_commas_a_bom_crlf_and_an_empty_file_are_accepted(tmp_path, load):
+def test_comments_trailing_commas_a_bom_and_crlf_are_accepted(tmp_path, load):
     text = '\ufeff// one\r\n{ /* two\r\n */ "shell": "http://a/*b*/", "disabled_providers": ["x",], } // three'
     (tmp_path / "opencode.jsonc").write_bytes(text.encode())
-    (tmp_path / "plugscope.json").touch()
     assert (load().shell, load().disabled_providers) == ("http://a/*b*/", ("x",))
 
 

@@ -13,8 +13,8 @@ from attrs import asdict, frozen
 
 from plugscope_api.domain import suggest
 
+from .located import Mistake, dotted, nearest, plain, require_text, shown, strings
 from .records import Shared
-from .words import Mistake, dotted, nearest, plain, require_text, shown, words
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -88,8 +88,8 @@ def check(document: dict[str, Any]) -> list[str]:
     """Take the keys that we do not use out of a normalised document, and return them. Raises Mistake."""
     unused: list[str] = []
     keys: dict[int, dict[str, str]] = {}
-    for _, word in words(document):
-        require_text(word)
+    for _, string in strings(document):
+        require_text(string)
     faults = [*_validator().iter_errors(plain(document))]
     # A misspelt key explains a missing one, so those come first.
     for fault in sorted(faults, key=lambda fault: fault.schema_path[-1] != "additionalProperties"):
@@ -128,7 +128,7 @@ def _refuse_restriction(key: str, value: Any, steps: list[str | int]) -> None:
     else:
         known = _RESTRICTIONS
     close = get_close_matches(key.lower(), known, n=1, cutoff=0.8)
-    if close or (len(known) > 1 and key.strip() in _MISPLACED) or any(word == "deny" for _, word in words(value)):
+    if close or (len(known) > 1 and key.strip() in _MISPLACED) or any(string == "deny" for _, string in strings(value)):
         hint = close or get_close_matches(key, ["agents", "action", "resource", "effect"], n=1) or ["permissions"]
         raise Mistake(
             f"{dotted((*steps, key))} is not a known key, and it looks like a restriction. Did you mean {hint[0]!r}?",

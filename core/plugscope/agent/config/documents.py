@@ -14,8 +14,8 @@ from plugscope_api import SECRET, ConfigError, LocationRef
 from . import jsonc, markdown
 from .checking import ConfigFile, check
 from .files import Files, problem
+from .located import MAX_DEPTH, TOO_DEEP, CutShort, Located, Mistake, Steps, dotted, shown, strings
 from .normalising import normalise
-from .words import MAX_DEPTH, TOO_DEEP, Mistake, Steps, Word, dotted, words
 
 INLINE = "config="
 _RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers")
@@ -24,6 +24,8 @@ _MARKDOWN = (("agent", "agents"), ("mode", "mode"), ("command", "commands"))
 
 @define
 class Document:
+    """What one file, or one `config=`, gives. The `unusable_` entries were in it, and had to be left out."""
+
     file: str
     base: Path
     trusted: bool
@@ -34,12 +36,14 @@ class Document:
 
 
 class Reader:
+    """Makes Documents of a Location's files."""
+
     def __init__(self, files: Files, location: LocationRef) -> None:
         self._files = files
         self._location = location
 
     def json(self, path: Path, trusted: bool) -> Iterator[Document]:
-        """Raises ConfigError: to go on without the file would be to go on without its restrictions."""
+        """A JSON file's Document, if it exists. Raises ConfigError, rather than go on without its restrictions."""
 
         def read(written: str) -> str:
             text = self._files.read(target := absolute(path.parent, written), True)
@@ -56,17 +60,19 @@ class Reader:
             raise ConfigError(problem(str(mistake), path, mistake.where, error=True)) from None
 
     def inline(self, config: Mapping[str, Any]) -> Document:
+        """The Document of an embedder's `config=`. Raises ConfigError."""
         try:
             data = to_data(config)
             if not isinstance(data, dict):
                 raise Mistake("it must be a mapping")
-            if any(len(steps) > MAX_DEPTH for steps, _ in words(data)):
+            if any(len(steps) > MAX_DEPTH for steps, _ in strings(data)):
                 raise Mistake(TOO_DEEP)
             return self._document(data, INLINE, self._location.directory, True)
         except (Mistake, Mismatch, RecursionError) as mistake:
             raise ConfigError(problem(str(mistake), INLINE, error=True)) from None
 
     def markdown(self, folder: Path, trusted: bool) -> Iterator[Document]:
+        """A config folder's agents and commands. Raises ConfigError if an agent's file may be half written."""
         for name, section in _MARKDOWN:
             for root in (folder / name, folder / f"{name}s"):
                 for path in self._files.walk(root, trusted):
@@ -74,18 +80,23 @@ class Reader:
                         yield self._entry(section, path.relative_to(root).with_suffix("").as_posix(), path, trusted)
 
     def _entry(self, section: str, id: str, path: Path, trusted: bool) -> Document:
+        text = name = None
         try:
             if (text := self._files.read(path, trusted)) is None:
                 return Document(str(path), path.parent, trusted)
             self._files.protect(path)
+            markdown.require_begun(text)
             matter, body = markdown.split(text)
-            if not isinstance(name := matter.pop("name", id), str) or not name:
+            if not isinstance(given := matter.pop("name", id), str) or not given:
                 raise Mistake("name must be text")
-            id = name
+            name = given
             if body or section == "commands":
                 matter["template" if section == "commands" else "system"] = body
-            return self._document({section: {id: matter}}, str(path), path.parent, trusted)
+            return self._document({section: {name: matter}}, str(path), path.parent, trusted)
         except Mistake as mistake:
+            if isinstance(mistake, CutShort) and section != "commands":  # its `name` may yet be any agent's
+                raise ConfigError(problem(str(mistake), path, mistake.where, error=True)) from None
+            id = name or markdown.name_in(text or "") or id
             self._files.report(f"{mistake} ({id} is left out)", path, mistake.where, error=True)
             return Document(str(path), path.parent, trusted, {}, [] if section == "commands" else [id])
 
@@ -101,15 +112,18 @@ class Reader:
     def _set_aside_unresolved(self, document: Document) -> None:
         """A placeholder that cannot be filled costs only the entry that holds it."""
         used = {key: value for key, value in document.data.items() if key in fields_dict(ConfigFile)}
-        found = [(steps, w) for steps, w in words(used) if isinstance(w, Word) and w.unresolved]
-        entries = {_entry_of(steps, document.trusted): (steps, word) for steps, word in reversed(found)}
-        for entry, (steps, word) in entries.items():  # from the end, so that indexes stay good
-            reason, section = f"{dotted(steps)}: {word.unresolved}", steps[0]
+        for steps, string in strings(used):
+            if not string and "{file:" in shown(string) and {*steps} & {*_RESTRICTIONS} and isinstance(string, Located):
+                string.unresolved = f"{shown(string)} is empty, so it may be half written"
+        found = [(steps, w) for steps, w in strings(used) if isinstance(w, Located) and w.unresolved]
+        entries = {_entry_of(steps, document.trusted): (steps, string) for steps, string in reversed(found)}
+        for entry, (steps, string) in entries.items():  # from the end, so that indexes stay good
+            reason, section = f"{dotted(steps)}: {string.unresolved}", steps[0]
             if section == "plugins" and len(entry) == 2 and isinstance(entry[1], int):
                 document.unusable_plugins[entry[1]] = reason
                 continue
             if document.trusted and section in _RESTRICTIONS:
-                raise Mistake(reason, word)
+                raise Mistake(reason, string)
             try:
                 holder: Any = document.data
                 for step in entry[:-1]:
@@ -118,11 +132,11 @@ class Reader:
             except LookupError:
                 continue  # it went with a larger entry
             if not document.trusted:
-                self._files.hold_back(reason, document.file, word)
+                self._files.hold_back(reason, document.file, string)
                 continue
             # People list more providers than they have keys for, so that is an error only when one is used.
             needed = section in ("agents", "commands", "mcp", "model", "default_agent", "shell", "websearch")
-            self._files.report(f"{reason}, so {dotted(entry)} is left out", document.file, word, error=needed)
+            self._files.report(f"{reason}, so {dotted(entry)} is left out", document.file, string, error=needed)
             if section == "providers":
                 document.unusable_providers[str(entry[-1])] = f"{document.file}: {reason}"
             elif section == "agents":
@@ -139,7 +153,7 @@ class Reader:
         ):
             for holder in holders:
                 if key in holder:
-                    holder[key] = Word.like(holder[key], str(absolute(base, holder[key])))
+                    holder[key] = Located.like(holder[key], str(absolute(base, holder[key])))
 
 
 def _entry_of(steps: Steps, trusted: bool) -> Steps:

@@ -12,8 +12,8 @@ from attrs import evolve
 from plugscope.kernel import Seen, absolute, real
 from plugscope_api import Problem
 
+from .located import CutShort, Located, Mistake
 from .patterns import DOTENV, matches
-from .words import Mistake, Word
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_ENTRIES = 100_000
@@ -82,7 +82,8 @@ class Files:
             return path.read_text("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
-            raise Mistake("the file is not UTF-8. Save it in that encoding.", Word.at("", line, 1)) from None
+            kind = CutShort if error.reason == "unexpected end of data" else Mistake
+            raise kind("the file is not UTF-8. Save it in that encoding.", Located.at("", line, 1)) from None
         except OSError as error:
             raise Mistake(f"the file cannot be read: {error.strerror}") from None
 
@@ -127,5 +128,5 @@ def _outermost(paths: Sequence[Path]) -> list[Path]:
 
 
 def problem(message: str, file: object, where: object = None, *, error: bool) -> Problem:
-    place = Word.like(where, "")
+    place = Located.like(where, "")
     return Problem(message, str(file), place.line, place.column, error)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .words import MAX_DEPTH, TOO_DEEP, Mistake, Word, put, require_text
+from .located import MAX_DEPTH, TOO_DEEP, CutShort, Located, Mistake, put, require_text
 
 _ENV = r"\{env:([^{}\n]+)\}"
 _PLACEHOLDER = re.compile(rf"{_ENV}|\{{file:((?:[^{{}}\n]|\{{env:[^{{}}\n]+\}})++)\}}")
@@ -25,7 +25,7 @@ def parse(text: str, read: Callable[[str], str] | None) -> dict[str, Any]:
     """`read` gives the text for `{file:path}`. Without it, no placeholder is filled. Raises Mistake."""
     parser = _Parser(text, read)
     if not parser.peek():
-        return {}
+        raise CutShort("the file holds no config, so it may be half written. For none, write {}")
     if parser.peek() != "{":
         raise parser.mistake("a config file holds one object, so it starts with '{'")
     document = parser.object(1)
@@ -54,7 +54,7 @@ class _Parser:
         return self._text[self._at : self._at + 1]
 
     def mistake(self, message: str, offset: int = 0) -> Mistake:
-        return Mistake(message, self._word("", offset))
+        return Mistake(message, self._located("", offset))
 
     def object(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -84,9 +84,9 @@ class _Parser:
         if first == '"':
             return self._string()
         if bare := _PLACEHOLDER.match(self._text, self._at):
-            word = self._filled(self._word(bare[0]))
+            string = self._filled(self._located(bare[0]))
             self._at = bare.end()
-            return json.loads(word) if _SCALAR.fullmatch(word) else word
+            return json.loads(string) if _SCALAR.fullmatch(string) else string
         if first in ("{", "["):
             if depth >= MAX_DEPTH:
                 raise self.mistake(TOO_DEEP)
@@ -96,27 +96,27 @@ class _Parser:
             return json.loads(scalar[0])
         raise self._expected("a value (text goes in double quotes)")
 
-    def _string(self) -> Word:
+    def _string(self) -> Located:
         quoted = _STRING.match(self._text, self._at)
         if quoted is None:
             raise self.mistake("this string is not closed on its line")
         try:
-            word = self._word(json.loads(quoted[0].replace("\t", "\\t")))
+            string = self._located(json.loads(quoted[0].replace("\t", "\\t")))
         except json.JSONDecodeError as error:
             raise self.mistake("this cannot be in a string. Write a backslash as \\\\.", error.pos) from None
         self._at = quoted.end()
-        return self._filled(word)
+        return self._filled(string)
 
-    def _filled(self, word: Word) -> Word:
-        if not _PLACEHOLDER.search(word):
-            return word
-        require_text(word)  # or it could not name a variable or a file
-        word.written = str(word)
+    def _filled(self, string: Located) -> Located:
+        if not _PLACEHOLDER.search(string):
+            return string
+        require_text(string)  # or it could not name a variable or a file
+        string.written = str(string)
         try:
-            return Word.like(word, _PLACEHOLDER.sub(self._fill, word))
+            return Located.like(string, _PLACEHOLDER.sub(self._fill, string))
         except Unresolved as reason:
-            word.unresolved = str(reason)
-            return word
+            string.unresolved = str(reason)
+            return string
 
     def _fill(self, placeholder: re.Match[str]) -> str:
         if self._read is None:
@@ -135,8 +135,8 @@ class _Parser:
         self._at += found
         return found
 
-    def _word(self, text: str, offset: int = 0) -> Word:
-        return Word.at(text, self._line, self._at + offset - self._line_start + 1)
+    def _located(self, text: str, offset: int = 0) -> Located:
+        return Located.at(text, self._line, self._at + offset - self._line_start + 1)
 
     def _expected(self, what: str) -> Mistake:
         return self.mistake(f"expected {what}, but found {repr(self.peek()) if self.peek() else 'the end of the file'}")

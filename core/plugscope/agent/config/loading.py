@@ -14,11 +14,11 @@ from ..settings import HostSettings
 from .checking import structure
 from .documents import Document, Reader
 from .files import Files
+from .located import nearest, plain, shown
 from .merging import merge
 from .records import DEFAULT_AGENT, Config
 from .texts import Place, find_instructions, find_skills
 from .trust import Restriction, record_of
-from .words import nearest, plain, shown
 
 NAMES = ("opencode", "plugscope")
 FILE_NAMES = tuple(f"{name}.{suffix}" for name in NAMES for suffix in ("json", "jsonc"))

@@ -1,4 +1,4 @@
-"""Word: a string that remembers where it was written, so that a fault found late can still name its line."""
+"""Strings that remember where they were written, so that a mistake found late can still name its line."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
-class Word(str):
+class Located(str):
+    """A key or a string from a file, with its place there."""
+
     line: int | None = None
     column: int | None = None
     written: str | None = None
@@ -23,73 +25,80 @@ class Word(str):
     """Why a placeholder was not filled."""
 
     @classmethod
-    def at(cls, text: str, line: int, column: int) -> Word:
-        word = cls(text)
-        word.line, word.column = line, column
-        return word
+    def at(cls, text: str, line: int, column: int) -> Located:
+        """`text`, at this place."""
+        string = cls(text)
+        string.line, string.column = line, column
+        return string
 
     @classmethod
-    def like(cls, other: object, text: str) -> Word:
+    def like(cls, other: object, text: str) -> Located:
         """`text`, as if it stood where `other` does."""
-        word = cls(text)
-        if isinstance(other, Word):
-            vars(word).update(vars(other))
-        return word
+        string = cls(text)
+        if isinstance(other, Located):
+            vars(string).update(vars(other))
+        return string
 
 
 class Mistake(Exception):
-    """Something wrong in a file, at the place of `where` if that is a Word."""
+    """Something wrong in a file, at the place of `where` if that is Located."""
 
     def __init__(self, message: str, where: object = None) -> None:
         super().__init__(message)
-        self.where = Word.like(where, "")
+        self.where = Located.like(where, "")
 
 
-def require_text(word: str) -> None:
-    if _NOT_TEXT.search(word):
-        raise Mistake("text cannot hold a NUL character, or bytes that are not UTF-8", word)
+class CutShort(Mistake):
+    """A file that may be only the start of what is being written to it. What the rest restricts cannot be known."""
 
 
-def words(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, str]]:
+def require_text(string: str) -> None:
+    """Raise Mistake if a string could not be stored, or name a file or a variable."""
+    if _NOT_TEXT.search(string):
+        raise Mistake("text cannot hold a NUL character, or bytes that are not UTF-8", string)
+
+
+def strings(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, str]]:
     """Every key and string in JSON data."""
     if isinstance(value, str):
         yield steps, value
     elif isinstance(value, dict):
         for key, item in value.items():
             yield (*steps, key), key
-            yield from words(item, (*steps, key))
+            yield from strings(item, (*steps, key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from words(item, (*steps, index))
+            yield from strings(item, (*steps, index))
 
 
-def nearest(value: Any, steps: Sequence[str | int]) -> Word | None:
-    """The last Word on the way to a value."""
+def nearest(value: Any, steps: Sequence[str | int]) -> Located | None:
+    """The last Located string on the way to a value."""
     found: list[object] = []
     for step in steps:
         if isinstance(value, dict):
             found += (key for key in value if key == step)
         value = value[step]
         found.append(next(iter(value), None) if isinstance(step, int) and isinstance(value, dict) else value)
-    return next((each for each in reversed(found) if isinstance(each, Word) and each.line), None)
+    return next((each for each in reversed(found) if isinstance(each, Located) and each.line), None)
 
 
 def plain(value: Any) -> Any:
-    """A copy with strings for Words."""
+    """A copy in which no string is Located."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return str(value) if isinstance(value, Word) else value
+    return str(value) if isinstance(value, Located) else value
 
 
 def dotted(steps: Sequence[str | int]) -> str:
+    """A path to a value, as a message names it."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{shown(step)}" for step in steps).removeprefix(".")
 
 
-def shown(word: str) -> str:
-    """For a message: with its placeholders, and not what they stand for."""
-    return str(getattr(word, "written", None) or word)
+def shown(string: str) -> str:
+    """A string as a message may quote it: with its placeholders, and not what they stand for."""
+    return str(getattr(string, "written", None) or string)
 
 
 def put(mapping: dict[str, Any], key: str, value: Any) -> None:

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from .words import MAX_DEPTH, TOO_DEEP, Mistake, Word, put
+from .located import MAX_DEPTH, TOO_DEEP, CutShort, Located, Mistake, put
 
 MAX_FRONT_MATTER = 64 * 1024
 MAX_VALUES = 20_000
 _OPENING = re.compile(r"\s*+---[ \t]*(?=\n)")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _ENTRY = re.compile(r"^([\w-]+)[ \t]*:[ \t]+([^\s|>#&].*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_PROSE = re.compile(r"^[A-Z][^:\n]*$", re.MULTILINE)  # a line that no front matter has, so the body has begun
+_NAME = re.compile(r"""^name[ \t]*:[ \t]+["']?([^\s"']+(?: [^\s"'#]+)*)""", re.MULTILINE)
 _NOT_PRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,30}(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -26,15 +28,16 @@ def split(text: str) -> tuple[dict[str, Any], str]:
     opening = _OPENING.match(text)
     if opening is None:
         return {}, text.strip()
-    start = Word.at("", opening[0].count("\n") + 1, 1)
+    start = Located.at("", opening[0].count("\n") + 1, 1)
     closing = _CLOSING.search(text, opening.end())
     if closing is None:
-        raise Mistake("the front matter is never closed with a '---' line", start)
+        kind = Mistake if _PROSE.search(text) else CutShort
+        raise kind("the front matter is never closed with a '---' line", start)
     if closing.start() > MAX_FRONT_MATTER:
         raise Mistake(f"the front matter is over the limit of {MAX_FRONT_MATTER >> 10} KiB", start)
     source = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
     if odd := _NOT_PRINTABLE.search(source):
-        place = Word.at("", source.count("\n", 0, odd.start()) + 1, odd.start() - source.rfind("\n", 0, odd.start()))
+        place = Located.at("", source.count("\n", 0, odd.start()) + 1, odd.start() - source.rfind("\n", 0, odd.start()))
         raise Mistake(f"the front matter holds the control character {odd[0]!r}", place)
     try:
         matter = _load(source)
@@ -43,6 +46,18 @@ def split(text: str) -> tuple[dict[str, Any], str]:
     if not isinstance(matter, dict | None):
         raise Mistake("the front matter must be `key: value` lines", start)
     return {key: value for key, value in (matter or {}).items() if value is not None}, text[closing.end() :].strip()
+
+
+def require_begun(text: str) -> None:
+    """Raise CutShort for a file that has nothing in it yet, or only part of its first `---` line."""
+    if "---".startswith(text.strip()):
+        raise CutShort("the file is empty, so it may be half written. Write something in it, or delete it")
+
+
+def name_in(text: str) -> str | None:
+    """The `name` in front matter that cannot be read as a whole."""
+    found = _NAME.search(_CLOSING.split(text.lstrip(), maxsplit=2)[1]) if _OPENING.match(text) else None
+    return found[1] if found else None
 
 
 class _NotYaml(Mistake):
@@ -127,7 +142,7 @@ class _Builder:
         while _kind(event := next(self._events)) != end:
             yield event
 
-    def _spend(self, size: int, depth: int, where: Word) -> None:
+    def _spend(self, size: int, depth: int, where: Located) -> None:
         self._count += size
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
@@ -152,5 +167,5 @@ def _kind(event: object) -> str:
     return type(event).__name__.removesuffix("Event")
 
 
-def _at(text: str, mark: Any) -> Word:
-    return Word.at(text, mark.line + 1, mark.column + 1)
+def _at(text: str, mark: Any) -> Located:
+    return Located.at(text, mark.line + 1, mark.column + 1)

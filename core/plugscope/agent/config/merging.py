@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .words import Steps
+from .located import Steps
 
 _ANY = "*"
 _ACCUMULATE = (

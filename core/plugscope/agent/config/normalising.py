@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from .located import Located, Mistake
 from .merging import merge
-from .words import Mistake, Word
 
 Data = dict[str, Any]
 ACTIONS = {"bash": "shell", "task": "subagent", "write": "edit", "patch": "edit", "apply_patch": "edit"}
@@ -207,8 +207,8 @@ def _name_model(data: Data) -> None:
         data["model"] = _joined(data["model"], "#", variant if isinstance(variant, str) else str(variant))
 
 
-def _joined(first: str, mark: str, second: str) -> Word:
-    return Word.like(second if getattr(second, "unresolved", None) else first, f"{first}{mark}{second}")
+def _joined(first: str, mark: str, second: str) -> Located:
+    return Located.like(second if getattr(second, "unresolved", None) else first, f"{first}{mark}{second}")
 
 
 def _gather_rules(data: Data) -> None:
@@ -217,27 +217,27 @@ def _gather_rules(data: Data) -> None:
         switches = data.pop(tools)
         if not isinstance(switches, dict) or not all(isinstance(on, bool) for on in switches.values()):
             raise Mistake("tools must map each tool's name to true or false, as in `write: false`", tools)
-        rules += (_rule(name, Word.like(name, "*"), "allow" if on else "deny") for name, on in switches.items())
+        rules += (_rule(name, Located.like(name, "*"), "allow" if on else "deny") for name, on in switches.items())
     for key in filter(None, (_key(data, "permission"), _key(data, "permissions"))):
         written = data.pop(key)
         if isinstance(written, list):
             rules += map(_listed_rule, written)
             continue
-        for action, value in (written if isinstance(written, dict) else {Word.like(key, "*"): written}).items():
-            by_resource = value if isinstance(value, dict) else {Word.like(action, "*"): value}
+        for action, value in (written if isinstance(written, dict) else {Located.like(key, "*"): written}).items():
+            by_resource = value if isinstance(value, dict) else {Located.like(action, "*"): value}
             rules += (_rule(action, resource, effect) for resource, effect in by_resource.items())
     if rules:
         data["permissions"] = rules
 
 
 def _rule(action: str, resource: str, effect: Any) -> Any:
-    return _listed_rule({"action": action, "resource": resource}) | {Word.like(resource, "effect"): effect}
+    return _listed_rule({"action": action, "resource": resource}) | {Located.like(resource, "effect"): effect}
 
 
 @_record
 def _listed_rule(rule: Data) -> None:
     if isinstance(action := rule.get("action"), str) and action in ACTIONS:
-        rule["action"] = Word.like(action, ACTIONS[action])
+        rule["action"] = Located.like(action, ACTIONS[action])
 
 
 def _without_nulls(data: Data) -> Data:
@@ -272,7 +272,7 @@ def _move(source: Data, old: str, target: Data, new: str, steps: tuple[str, ...]
         value = source.pop(old)
         if new in target and type(value) is not type(target[new]) and isinstance(value, dict | list):
             raise Mistake(f"{old} and {new} are both given, in forms that cannot be joined", key)
-        target[Word.like(key, new)] = merge(value, target[new], steps) if new in target else value
+        target[Located.like(key, new)] = merge(value, target[new], steps) if new in target else value
 
 
 def _rename(data: Data, **names: str) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
+from .located import Steps
 from .records import Config
 from .showing import leaves_of
-from .words import Steps
 
 DEFAULT = "<default>"
 REMOVED = "<removed>"

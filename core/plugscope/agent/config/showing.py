@@ -12,8 +12,8 @@ from attrs import frozen
 from plugscope_api.secrets import MASK, without_secrets
 
 from .documents import Document
+from .located import Located, Steps, dotted
 from .merging import accumulates, merge
-from .words import Steps, Word, dotted
 
 # Keys turn up under any name in these, so they are masked whole.
 _SECRET_PLACES = ("headers", "environment", "settings", "options", "body")
@@ -78,7 +78,11 @@ def _masked(value: Any, steps: Steps) -> Any:
         if steps[0] == "mcp":  # a command, whose arguments may be keys
             return [_masked(value[0], steps), *(MASK for _ in value[1:])] if value else []
         return [_masked(item, steps) for item in value]
-    if isinstance(value, Word) and value.written is not None and re.fullmatch(r"(Bearer )?\{[^{}]*\}", value.written):
+    if (
+        isinstance(value, Located)
+        and value.written is not None
+        and re.fullmatch(r"(Bearer )?\{[^{}]*\}", value.written)
+    ):
         return value.written
     if not isinstance(value, bool) and steps[-1] not in _HARMLESS and any(s in _SECRET_PLACES for s in steps[1:]):
         return MASK
@@ -97,4 +101,4 @@ def _masked_url(url: re.Match[str]) -> str:
 
 
 def _written(value: Any) -> Any:
-    return str(value.written or value) if isinstance(value, Word) else value
+    return str(value.written or value) if isinstance(value, Located) else value

@@ -10,8 +10,8 @@ from plugscope_api import Skill
 
 from . import markdown
 from .files import Files
+from .located import Mistake
 from .records import Instructions
-from .words import Mistake
 
 SKILL_DEPTH = 6
 Place = tuple[Path, bool]

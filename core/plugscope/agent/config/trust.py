@@ -14,9 +14,9 @@ from plugscope.kernel import absolute
 from ..settings import HostSettings
 from .documents import Document
 from .files import Files
+from .located import Located, Steps, dotted, strings
 from .records import DEFAULT_AGENT
 from .templates import ARGUMENT, MENTION, SHELL
-from .words import Steps, Word, dotted, words
 
 # Anything else in a request may send the conversation elsewhere, as a gateway's routes or a remote tool do.
 _SAMPLING = (
@@ -88,7 +88,7 @@ class Restriction:
 
     def _paths(self) -> None:
         for key in ("references", "worktree", "skills", "instructions"):
-            named = [word for steps, word in words(self._data.get(key)) if steps[-1] != "description"]
+            named = [string for steps, string in strings(self._data.get(key)) if steps[-1] != "description"]
             if named and not self._files.affords(named, key, self._document.file, named[0]):
                 del self._data[key]
         self._drop(("references",), lambda _, reference: "path" not in reference or self._escapes(reference["path"]))
@@ -137,7 +137,7 @@ class Restriction:
         text = SHELL.sub(shell, template)
         if not self._files.affords(MENTION.findall(text), f"commands.{name}", self._document.file, template):
             return None
-        return Word.like(template, MENTION.sub(mention, text))
+        return Located.like(template, MENTION.sub(mention, text))
 
     def _escapes(self, path: str) -> bool:
         target = absolute(self._directory, path)
@@ -152,7 +152,7 @@ class Restriction:
         entries = holder.items() if isinstance(holder, dict) else enumerate(holder)
         dropped = [(key, value) for key, value in entries if forbidden(key, value)]
         for key, value in dropped:
-            where = next((word for _, word in words([key, value]) if getattr(word, "line", None)), None)
+            where = next((string for _, string in strings([key, value]) if getattr(string, "line", None)), None)
             self._files.hold_back(dotted((*steps, key)), self._document.file, where)
         for key, _ in reversed(dropped):
             del holder[key]
