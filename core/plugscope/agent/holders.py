@@ -10,11 +10,12 @@ from pathlib import Path
 
 
 def new_holder() -> str:
+    """A new name for this process as the holder of one claim."""
     return f"{os.urandom(10).hex()} {os.getpid()} {_machine()}"
 
 
 def is_dead(holder: str, expires: float) -> bool:
-    """Whether its lease has run out, or it is known to have exited."""
+    """Whether its claim has run out, or it is known to have exited."""
     if expires <= time.time():
         return True
     _, pid, machine = holder.split(" ", 2)

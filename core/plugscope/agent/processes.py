@@ -24,7 +24,7 @@ _POLL = 0.005
 
 
 class Finished(NamedTuple):
-    """`code` is None after a timeout, and negative after a signal. `cut` says that output lost its middle."""
+    """A process's result. `code` is None after a timeout, and negative after a signal. `cut` output lost its middle."""
 
     code: int | None
     stdout: bytes

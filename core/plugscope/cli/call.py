@@ -1,3 +1,5 @@
+"""The command `plugscope call`."""
+
 from typing import Annotated
 
 from cyclopts import Parameter

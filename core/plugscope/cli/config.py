@@ -1,3 +1,5 @@
+"""The command `plugscope config`."""
+
 import json as jsonlib
 from typing import Annotated
 

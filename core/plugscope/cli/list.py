@@ -1,3 +1,5 @@
+"""The command `plugscope list`."""
+
 from typing import Any, Literal
 
 from .project import HERE, Json, Project

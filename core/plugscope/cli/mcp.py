@@ -1,3 +1,5 @@
+"""The command `plugscope mcp`."""
+
 import os
 import signal
 from collections.abc import AsyncIterator

@@ -1,3 +1,5 @@
+"""The command `plugscope new`."""
+
 import keyword
 import re
 import shlex

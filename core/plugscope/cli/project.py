@@ -24,11 +24,14 @@ Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")
 @Parameter(name="*")
 @frozen(kw_only=True)
 class Project:
+    """The options that choose a project."""
+
     directory: Annotated[Path, Parameter(name=("-C", "--directory"), help="The project's directory.")] = Path()
     trust: Annotated[bool, Parameter(negative=(), help="Let its own files run code, this once.")] = False
 
     @asynccontextmanager
     async def host(self, **options: Unpack[HostOptions]) -> AsyncIterator[Host]:
+        """Open a Host as the command line has it: with the user's config, and asking at the terminal."""
         defaults = HostOptions(trust=self.trust or None, user_config=True, watch=False, ask=terminal_asker())
         with redirect_stdout(sys.stderr):  # a plugin's print is no part of the result
             async with Host.open(**defaults | options) as host:
@@ -47,6 +50,7 @@ HERE = Project()
 
 
 async def report(here: Location, *, held_back: bool = True) -> None:
+    """Say on stderr what failed or was held back."""
     for status in await here.plugin.list():
         if status.failure is not None:
             complain(str(status.failure))

@@ -1,3 +1,5 @@
+"""The command `plugscope run`."""
+
 import sys
 from typing import Annotated
 

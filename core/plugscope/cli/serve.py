@@ -1,3 +1,5 @@
+"""The command `plugscope serve`."""
+
 import os
 import secrets
 import socket
@@ -56,7 +58,7 @@ async def command(
     from starlette.requests import Request
 
     from ..server import DEFAULT_GRANTS, Limits, Server, Tenant, bearer
-    from ..server.door import LOOPBACK
+    from ..server.requests import LOOPBACK
 
     # Taken out of the environment, which tools' processes inherit.
     os.environ.pop("PLUGSCOPE_STORE", None)

@@ -19,11 +19,12 @@ class Failed(Exception):
 
 
 def harmless(text: str) -> str:
-    """With control characters spelt out."""
+    """The text with its control characters spelt out."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def brief(value: object, width: int) -> str:
+    """A value as JSON, cut to a width."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
@@ -34,10 +35,12 @@ def show(text: str, end: str = "\n") -> None:
 
 
 def show_json(value: object) -> None:
+    """Print a result as one line of JSON."""
     print(to_json(value), file=sys.__stdout__, flush=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a result as a table."""
     cells = [[harmless("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
     if sys.__stdout__ is None or not sys.__stdout__.isatty():  # nothing is wrapped, so that grep finds whole rows
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -54,6 +57,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def complain(text: str, end: str = "\n") -> None:
+    """Print to stderr."""
     print(harmless(text), end=end, file=sys.stderr, flush=True)
 
 

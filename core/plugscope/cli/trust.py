@@ -1,3 +1,5 @@
+"""The command `plugscope trust`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,7 +1,7 @@
 """Serves a Host over HTTP. Needs the `server` extra.
 
 app         the ASGI app: from a request to its operation and its answer
-door        what is refused before anybody is asked who sent it
+requests    what is refused before anybody is asked who sent it
 tenant      who sent it, and what they may do
 table       the operations, read off the Location handle
 openapi     the table as a document

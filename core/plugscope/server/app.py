@@ -16,10 +16,10 @@ from plugscope import Host
 from plugscope_api.domain import suggest
 from plugscope_runtime import Scope, run
 
-from .door import LOOPBACK, read_arguments, require_own_site
 from .load import Limits, Load
 from .openapi import document
 from .refusal import refuse, respond
+from .requests import LOOPBACK, read_arguments, require_own_site
 from .stream import EventStream
 from .table import Operation, operations
 from .tenant import Tenant

@@ -22,7 +22,7 @@ _STOPPING = "The server is stopping. Ask another, or this one again later."
 
 @frozen(kw_only=True)
 class Limits:
-    """Each holds for one worker."""
+    """The most that one worker of a Server takes on."""
 
     body: int = 8 << 20
     """Bytes in a request."""
@@ -39,7 +39,7 @@ class Limits:
 
 
 class Load:
-    """Operations run in tasks of the server's, so that whatever becomes of a request does not become of them."""
+    """What a Server is running. Operations have tasks of their own, so that they outlive their requests."""
 
     def __init__(self, scope: Scope, limits: Limits) -> None:
         self._scope = scope
@@ -98,6 +98,7 @@ class Load:
         return None
 
     async def drain(self, seconds: float) -> None:
+        """Refuse new runs, give those under way `seconds`, and then end everything."""
         self._draining = True
         if self._running:
             await self._idle.wait_for(seconds)

@@ -14,6 +14,7 @@ _TEXT = {"type": "string"}
 
 
 def document(operations: Iterable[Operation], prefix: str) -> Json:
+    """The OpenAPI document of these operations, served under `prefix`."""
     definitions = Definitions("#/components/schemas/")
     paths = {operation.path: {"post": _operation(operation, definitions)} for operation in operations}
     paths["/events"] = {"get": _events(definitions)}

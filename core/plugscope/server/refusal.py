@@ -26,6 +26,7 @@ REFUSALS: Mapping[int, tuple[str, str]] = {
 
 
 def respond(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """A JSON response that no cache keeps."""
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **(headers or {})}
     return Response(to_json(value, defects=False), status, headers, "application/json")
 

@@ -25,6 +25,8 @@ _HEADERS = (
 
 
 class EventStream:
+    """The answer to one request for `/events`."""
+
     def __init__(self, request: Request, tenant: Tenant, journal: Journal, send: Send) -> None:
         given = [*filter(None, (request.headers.get("last-event-id"), request.query_params.get("after")))]
         if not all(re.fullmatch(r"[0-9]{1,18}", each) for each in given):
@@ -38,6 +40,7 @@ class EventStream:
         self.started = False
 
     async def run(self, seconds: float) -> None:
+        """Send the head, and then events for so many seconds."""
         position = await self._journal.last() if self._after is None else self._after
         await self._send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
         self.started = True
@@ -49,6 +52,7 @@ class EventStream:
             logger().error("event stream failed", exception=trace(error))
 
     async def end(self) -> None:
+        """End the body."""
         with anyio.move_on_after(1), suppress(OSError):
             await self._send({"type": "http.response.body", "body": b""})
 

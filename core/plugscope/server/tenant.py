@@ -49,9 +49,11 @@ class Tenant:
     grants: tuple[str, ...] = field(default=DEFAULT_GRANTS, converter=_patterns, kw_only=True)
 
     def may(self, what: str) -> bool:
+        """Whether a grant matches this operation, event, agent or model."""
         return any(fnmatchcase(what, pattern) for pattern in self.grants)
 
     def require(self, what: str) -> None:
+        """Refuse the request with 403 unless a grant matches."""
         if not self.may(what):
             raise HTTPException(403, f"{what[:200]!r} is not granted. The operator can add it to `grants=` or --grant.")
 

@@ -63,6 +63,7 @@ class Postgres:
         self.notifier: Notifier = self._notifier
 
     async def open(self) -> None:
+        """Connect and migrate, until the scope closes. Raises StoreError."""
         try:
             if isinstance(self._store, str):
                 await self._open_pool(self._store)

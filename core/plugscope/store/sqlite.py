@@ -61,6 +61,7 @@ class Sqlite:
         self._connection: sqlite3.Connection
 
     async def open(self) -> None:
+        """Open and migrate the file, until the scope closes. Raises StoreError."""
         if self._name == MEMORY:
             return self._connect()
         await anyio.to_thread.run_sync(self._connect)

@@ -1,4 +1,4 @@
-"""Document: one file's values, in the V2 form and checked. A Markdown agent or command is a document too."""
+"""Reads one file's values into a Document, in the V2 form and checked. A Markdown agent or command is a document too."""
 
 from __future__ import annotations
 
@@ -6,33 +6,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, define, field, fields_dict
+from attrs import fields_dict
 
 from plugscope.kernel import Mismatch, absolute, to_data
-from plugscope_api import SECRET, ConfigError, LocationRef
+from plugscope_api import ConfigError, LocationRef
 
 from . import jsonc, markdown
 from .checking import ConfigFile, check
 from .files import Files, problem
 from .located import MAX_DEPTH, TOO_DEEP, CutShort, Located, Mistake, Steps, dotted, shown, strings
 from .normalising import normalise
+from .records import Document
 
 INLINE = "config="
 _RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers")
 _MARKDOWN = (("agent", "agents"), ("mode", "mode"), ("command", "commands"))
-
-
-@define
-class Document:
-    """What one file, or one `config=`, gives. The `unusable_` entries were in it, and had to be left out."""
-
-    file: str
-    base: Path
-    trusted: bool
-    data: dict[str, Any] = field(factory=dict, repr=SECRET)
-    unusable_agents: list[str] = Factory(list)
-    unusable_providers: dict[str, str] = Factory(dict)
-    unusable_plugins: dict[int, str] = Factory(dict)
 
 
 class Reader:

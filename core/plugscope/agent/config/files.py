@@ -25,6 +25,8 @@ MAX_PATH_PARTS = 5000
 
 
 class Files:
+    """One look at a project's files. It gathers the `problems`, and the paths that are `protected` from edits."""
+
     def __init__(self, seen: Seen, project: Path) -> None:
         self.seen = seen
         self.project = project
@@ -35,13 +37,16 @@ class Files:
         self._path_parts = 0
 
     def report(self, message: str, file: object, where: object = None, *, error: bool = False) -> None:
+        """Note a problem."""
         self.problems[problem(message, file, where, error=error)] = None
 
     def hold_back(self, what: str, file: object, where: object = None) -> None:
+        """Note what an untrusted project was not allowed."""
         held = problem(f"held back until the project is trusted: {what}", file, where, error=False)
         self.problems[evolve(held, held_back=True)] = None
 
     def protect(self, path: Path) -> None:
+        """Note a path that config or code comes from."""
         self.protected[real(path)] = None
 
     def affords(self, paths: Sequence[str], what: str, file: object, where: object) -> bool:
@@ -71,7 +76,7 @@ class Files:
         return True
 
     def read(self, path: Path, trusted: bool) -> str | None:
-        """None if it is missing or held back. Raises Mistake."""
+        """A file's text, or None if it is missing or held back. Raises Mistake."""
         if not self.reaches(path, trusted):
             return None
         try:
@@ -128,5 +133,6 @@ def _outermost(paths: Sequence[Path]) -> list[Path]:
 
 
 def problem(message: str, file: object, where: object = None, *, error: bool) -> Problem:
+    """A Problem in a file, at the place of `where` if that is Located."""
     place = Located.like(where, "")
     return Problem(message, str(file), place.line, place.column, error)

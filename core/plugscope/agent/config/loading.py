@@ -12,11 +12,11 @@ from plugscope_api import LocationRef
 
 from ..settings import HostSettings
 from .checking import structure
-from .documents import Document, Reader
+from .documents import Reader
 from .files import Files
 from .located import nearest, plain, shown
 from .merging import merge
-from .records import DEFAULT_AGENT, Config
+from .records import DEFAULT_AGENT, Config, Document
 from .texts import Place, find_instructions, find_skills
 from .trust import Restriction, record_of
 
@@ -29,11 +29,12 @@ _RESOLVED = ("plugins", "skills", "instructions")
 def load_config(
     location: LocationRef, settings: HostSettings, inline: Sequence[Mapping[str, Any]], trust: bool | None, seen: Seen
 ) -> Config:
-    """Blocks, so call it in a thread. `inline` is the embedder's own configs, which are trusted and come last."""
+    """A Location's Config. It blocks, so call it in a thread. `inline` is the embedder's own, which comes last."""
     return Loading(location, settings, inline, trust, seen).config()
 
 
 def user_folders() -> list[Path]:
+    """The user's own config folders, lowest precedence first."""
     base = os.environ.get("XDG_CONFIG_HOME", "")
     return [(Path(base) if os.path.isabs(base) else Path.home() / ".config") / name for name in NAMES]
 
@@ -89,6 +90,7 @@ class Loading:
         yield from map(reader.inline, inline)
 
     def config(self) -> Config:
+        """The Config that the files come to."""
         files, folders = self._files, (*self._user, *self._nested)
         plugins = tuple(entry for document in self.documents for entry in _plugins(document))
         plugin_folders = tuple(

@@ -15,7 +15,7 @@ _REPLACE = (("commands", _ANY), ("references", _ANY), ("websearch",))
 
 
 def merge(earlier: Any, later: Any, steps: Steps = ()) -> Any:
-    """Changes neither."""
+    """The later value laid over the earlier one. Changes neither."""
     if isinstance(earlier, list) and isinstance(later, list) and accumulates(steps):
         return earlier + later
     if not (isinstance(earlier, dict) and isinstance(later, dict)) or _among(steps, _REPLACE):
@@ -26,6 +26,7 @@ def merge(earlier: Any, later: Any, steps: Steps = ()) -> Any:
 
 
 def accumulates(steps: Steps) -> bool:
+    """Whether a later file adds to the list at this path, rather than replace it."""
     return _among(steps, _ACCUMULATE)
 
 

@@ -17,6 +17,7 @@ ACTIONS = {"bash": "shell", "task": "subagent", "write": "edit", "patch": "edit"
 
 
 def normalise(document: Data) -> Data:
+    """A file's data in the V2 form. Raises Mistake."""
     data = _without_nulls(document)
     if isinstance(experimental := data.get("experimental"), dict) and "policies" in experimental:
         _move(_inner(data, "experimental"), "policies", data, "policies", ("policies",))

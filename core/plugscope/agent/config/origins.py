@@ -35,7 +35,7 @@ _DEFAULTS = MappingProxyType({"agent": "default_agent", "model": "model", "webse
 
 
 class Origins:
-    """For one record. Each answer has the files whose values were kept in the merge, lowest precedence first."""
+    """The files behind one record. Each answer has those whose values were kept, lowest precedence first."""
 
     def __init__(self, config: Config, domain: str, id: str) -> None:
         self._config = config
@@ -50,11 +50,13 @@ class Origins:
         }.get(domain, (f"{domain}s", id))
 
     def of_record(self) -> tuple[str, ...]:
+        """The files that gave any part of the record."""
         if self._domain == "skill":
             return (str(self._config.skill_files[self._id]),) if self._id in self._config.skill_files else ()
         return self._under(self._entry)
 
     def of_field(self, field: str) -> tuple[str, ...]:
+        """The files that gave one field."""
         return next(filter(None, map(self._under, self._places(field))), ())
 
     def rank(self, files: tuple[str, ...]) -> int:

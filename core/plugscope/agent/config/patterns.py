@@ -8,6 +8,7 @@ DOTENV = ("*.env", "*.env.*")
 
 
 def is_wild(pattern: str) -> bool:
+    """Whether a pattern holds a wildcard."""
     return "*" in pattern or "?" in pattern
 
 

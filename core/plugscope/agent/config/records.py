@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, cast
+from typing import Annotated, Any, Literal, Protocol, cast
 
-from attrs import field, frozen
+from attrs import Factory, define, field, frozen
 from msgspec import Meta
 
 from plugscope.kernel import CONFIG, PluginEntry, PluginFolder
@@ -19,9 +19,6 @@ from plugscope_api.port import Table
 
 from .patterns import matches
 
-if TYPE_CHECKING:
-    from .documents import Document
-
 DEFAULT_AGENT = "build"
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -30,12 +27,16 @@ Price = Annotated[float, Meta(ge=0)]
 
 @frozen(kw_only=True)
 class RequestConfig:
+    """What is added to each model request."""
+
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
 
 @frozen(kw_only=True)
 class AgentConfig:
+    """An entry in `agents`, or an agent's Markdown file."""
+
     description: str | None = None
     system: str | None = None
     mode: Literal["primary", "subagent", "all"] | None = None
@@ -50,6 +51,8 @@ class AgentConfig:
 
 @frozen(kw_only=True)
 class CommandConfig:
+    """An entry in `commands`, or a command's Markdown file."""
+
     template: str
     description: str = ""
     agent: str | None = None
@@ -59,13 +62,15 @@ class CommandConfig:
 
 @frozen(kw_only=True)
 class VariantConfig(RequestConfig):
+    """A named set of options for a model, chosen as `model#id`."""
+
     id: str
     settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
 
 @frozen(kw_only=True)
 class Limit:
-    """In tokens."""
+    """A model's limits, in tokens."""
 
     context: Count | None = None
     input: Count | None = None
@@ -74,13 +79,15 @@ class Limit:
 
 @frozen(kw_only=True)
 class CachePrices:
+    """The prices of cached tokens, in dollars for a million."""
+
     read: Price | None = None
     write: Price | None = None
 
 
 @frozen(kw_only=True)
 class Prices:
-    """In dollars for a million tokens."""
+    """A model's prices, in dollars for a million tokens."""
 
     input: Price
     output: Price
@@ -89,7 +96,7 @@ class Prices:
 
 @frozen(kw_only=True)
 class ModelConfig(RequestConfig):
-    """`capabilities` may hold `tools`, `input` and `output`."""
+    """An entry in a provider's `models`. `capabilities` may hold `tools`, `input` and `output`."""
 
     model_id: str | None = field(default=None, alias="modelID")
     name: str | None = None
@@ -104,7 +111,7 @@ class ModelConfig(RequestConfig):
 
 @frozen(kw_only=True)
 class ProviderConfig(RequestConfig):
-    """`settings` may hold `baseURL` and `apiKey`. With a `whitelist`, only the models in it may be used."""
+    """An entry in `providers`. `settings` may hold `baseURL` and `apiKey`. A `whitelist` names its only models."""
 
     name: str | None = None
     package: str | None = None
@@ -116,7 +123,7 @@ class ProviderConfig(RequestConfig):
 
 @frozen(kw_only=True)
 class Policy:
-    """Whether the providers that match `resource` may be used. The last match wins."""
+    """A rule on whether the providers that match `resource` may be used. The last match wins."""
 
     action: Literal["provider.use"]
     resource: str
@@ -125,7 +132,7 @@ class Policy:
 
 @frozen(kw_only=True)
 class McpTimeout:
-    """In milliseconds."""
+    """An MCP server's timeouts, in milliseconds."""
 
     startup: Positive | None = None
     catalog: Positive | None = None
@@ -134,7 +141,7 @@ class McpTimeout:
 
 @frozen(kw_only=True)
 class McpServerConfig:
-    """A local server has a `command`, and a remote one a `url`. With no `type`, it only turns another on or off."""
+    """An MCP server: local, with a `command`, or remote, with a `url`. With no `type`, it turns another on or off."""
 
     type: Literal["local", "remote"] | None = None
     command: tuple[str, ...] = field(default=(), repr=SECRET)
@@ -149,13 +156,15 @@ class McpServerConfig:
 
 @frozen(kw_only=True)
 class McpConfig:
+    """The `mcp` key: the servers, and the timeouts of those that give none."""
+
     timeout: McpTimeout = field(factory=McpTimeout)
     servers: Mapping[str, McpServerConfig] = field(factory=dict)
 
 
 @frozen(kw_only=True)
 class ReferenceConfig:
-    """Has a `path` or a `repository`."""
+    """An entry in `references`. It has a `path` or a `repository`."""
 
     path: Path | None = None
     repository: str | None = field(default=None, repr=SECRET)
@@ -166,6 +175,8 @@ class ReferenceConfig:
 
 @frozen(kw_only=True)
 class WebSearchConfig:
+    """The `websearch` key: the default backend, or a SearXNG server's URL."""
+
     disabled: bool = False
     provider: str | None = None
     url: str | None = field(default=None, repr=SECRET)
@@ -173,22 +184,30 @@ class WebSearchConfig:
 
 @frozen(kw_only=True)
 class WorktreeConfig:
+    """The `worktree` key: where worktrees are made."""
+
     directory: Path | None = None
 
 
 @frozen(kw_only=True)
 class ToolOutputConfig:
+    """The `tool_output` key: how much of a result a model is given."""
+
     max_lines: Positive = 2000
     max_bytes: Positive = 50 * 1024
 
 
 @frozen(kw_only=True)
 class Keep:
+    """How much of the latest history a compaction leaves as it is."""
+
     tokens: Count | None = None
 
 
 @frozen(kw_only=True)
 class CompactionConfig:
+    """The `compaction` key. `buffer` is how many tokens short of the context limit it begins."""
+
     auto: bool = True
     keep: Keep = field(factory=Keep)
     buffer: Count | None = None
@@ -196,8 +215,23 @@ class CompactionConfig:
 
 @frozen
 class Instructions:
+    """A file whose text goes in the system prompt."""
+
     path: Path
     text: str
+
+
+@define
+class Document:
+    """What one file, or one `config=`, gives. The `unusable_` entries were in it, and had to be left out."""
+
+    file: str
+    base: Path
+    trusted: bool
+    data: dict[str, Any] = field(factory=dict, repr=SECRET)
+    unusable_agents: list[str] = Factory(list)
+    unusable_providers: dict[str, str] = Factory(dict)
+    unusable_plugins: dict[int, str] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -224,6 +258,8 @@ class Shared:
 
 @frozen(kw_only=True)
 class Config(Shared):
+    """A Location's config, and all that its files define: the one record of the `CONFIG` domain."""
+
     trusted: bool = False
     plugins: tuple[PluginEntry, ...] = ()
     plugin_folders: tuple[PluginFolder, ...] = ()
@@ -240,14 +276,17 @@ class Config(Shared):
 
     @property
     def id(self) -> str:
+        """Its id in the domain."""
         return "config"
 
     @property
     def max_lines(self) -> int:
+        """The most lines of a result that a model is given."""
         return self.tool_output.max_lines
 
     @property
     def max_bytes(self) -> int:
+        """The most bytes of a result that a model is given."""
         return self.tool_output.max_bytes
 
     def refusal(self, provider: str) -> str | None:

@@ -11,9 +11,9 @@ from attrs import frozen
 
 from plugscope_api.secrets import MASK, without_secrets
 
-from .documents import Document
 from .located import Located, Steps, dotted
 from .merging import accumulates, merge
+from .records import Document
 
 # Keys turn up under any name in these, so they are masked whole.
 _SECRET_PLACES = ("headers", "environment", "settings", "options", "body")
@@ -24,6 +24,8 @@ _PLAIN_PATH = re.compile(r"(?:/[\w.-]{0,19})*")
 
 @frozen
 class Setting:
+    """One value of the merged config, with its dotted key and its file."""
+
     key: str
     value: Any
     file: str
@@ -31,11 +33,14 @@ class Setting:
 
 @frozen
 class Leaf:
+    """A masked value, and the file that gave it."""
+
     value: Any
     file: str
 
 
 def settings_of(documents: Sequence[Document]) -> list[Setting]:
+    """The merged config, one value at a time."""
     leaves = leaves_of(documents)
     return [Setting(dotted([_written(step) for step in steps]), leaf.value, leaf.file) for steps, leaf in leaves]
 

@@ -50,6 +50,7 @@ def _skill(id: str, text: str, folder: Path | None) -> Skill:
 
 
 def find_instructions(files: Files, folders: Iterable[Place], listed: Iterable[Place]) -> tuple[Instructions, ...]:
+    """Each folder's AGENTS.md, or else its CLAUDE.md, and then the listed files."""
     found: dict[Path, Instructions] = {}
 
     def add(path: Path, trusted: bool) -> bool:

@@ -12,10 +12,9 @@ from typing import Any
 from plugscope.kernel import absolute
 
 from ..settings import HostSettings
-from .documents import Document
 from .files import Files
 from .located import Located, Steps, dotted, strings
-from .records import DEFAULT_AGENT
+from .records import DEFAULT_AGENT, Document
 from .templates import ARGUMENT, MENTION, SHELL
 
 # Anything else in a request may send the conversation elsewhere, as a gateway's routes or a remote tool do.
@@ -32,6 +31,7 @@ def record_of(project: Path, settings: HostSettings) -> Path:
 
 
 def set_trust(project: Path, settings: HostSettings, *, trusted: bool) -> None:
+    """Record that a project is trusted, or that it is no longer."""
     record = record_of(project, settings)
     if trusted:
         record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -54,6 +54,7 @@ class Restriction:
         self._directory = directory
 
     def apply(self) -> None:
+        """Take out what the document may not say, and report it as held back."""
         self._processes()
         self._providers()
         self._paths()

@@ -29,9 +29,11 @@ class Pending:
         self._questions = questions
 
     async def list(self, naming: Collection[str] = ()) -> builtins.list[Question]:
+        """The waiting questions. See `Questions.list` for `naming`."""
         return await self._questions.list(naming)
 
     async def get(self, id: str) -> Question:
+        """The waiting question with this id. Raises UnknownQuestion."""
         if (question := await self._questions.get(id)) is None:
             raise unknown(id)
         return question
@@ -69,15 +71,17 @@ class Pending:
         return heard
 
     async def settle(self, id: str, answer: Answer, message: str | None = None) -> bool:
-        """Whether the question was still waiting."""
+        """Answer a question, and say whether it was still waiting."""
         return await self._questions.answer(id, answer, message)
 
 
 def unknown(id: str) -> UnknownQuestion:
+    """The error for a question that is not waiting."""
     return UnknownQuestion(f"no question {id!r} is waiting: it may have been answered or withdrawn")
 
 
 def checked(answer: Any) -> Answer:
+    """An answer, once it is known to be one. Raises ValueError."""
     if answer not in get_args(Answer):
         raise ValueError(f'the answer to a permission question is "once", "always" or "reject", not {answer!r}')
     known: Answer = answer
@@ -85,21 +89,25 @@ def checked(answer: Any) -> Answer:
 
 
 class Saved:
-    """Each "always" covers one action on one resource, taken as text and never as a pattern."""
+    """The stored "always" answers. Each covers one action on one resource, taken as text and never as a pattern."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
 
     async def covers(self, need: Decision) -> bool:
+        """Whether this has been allowed for good."""
         return await self._values.get("location", _key(need.action, need.resource)) is not None
 
     async def add(self, need: Decision) -> None:
+        """Allow this for good."""
         await self._values.set("location", _key(need.action, need.resource), [need.action, need.resource])
 
     async def remove(self, action: str, resource: str) -> None:
+        """Take an answer back."""
         await self._values.remove("location", _key(action, resource))
 
     async def list(self) -> list[tuple[str, str]]:
+        """Each answer's action and resource, sorted."""
         rows: list[tuple[str, Any]] = []
         while page := await self._values.scan("location", "", rows[-1][0] if rows else None, _PAGE):
             rows += page

@@ -32,7 +32,7 @@ READABLE: Domain[Readable] = Domain("readable", Readable)
 
 @frozen
 class Paths:
-    """All its paths are real ones."""
+    """The judge of accesses to files in one Location. All its paths are real ones."""
 
     directory: Path
     project: Path
@@ -40,6 +40,7 @@ class Paths:
     protected: Sequence[Path]
 
     def decide(self, book: Rulebook, action: str, given: Path, *, opaque: bool = False) -> Iterator[Decision]:
+        """The decisions on an access: for its action, and for `external_directory` if it leads outside."""
         joined = os.path.join(self.directory, given)
         path, named = os.path.realpath(joined), os.path.normpath(joined)
         resource = self._resource(path)

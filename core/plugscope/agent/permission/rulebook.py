@@ -34,7 +34,7 @@ DEFAULTS: Rules = (
 )
 
 
-class Definition(NamedTuple):
+class AgentRules(NamedTuple):
     """An agent's rules: those that plugins gave it, and those from config."""
 
     given: Rules = ()
@@ -48,13 +48,15 @@ _ByPattern = dict[str, list[tuple[int, int, Rule]]]
 
 @frozen(cache_hash=True)
 class Rulebook:
+    """The rules that bind one agent in one session, by where they come from."""
+
     project: Path
     base: Rules
     """The defaults, and plugins' rules."""
     config: Rules
-    agent: Definition
+    agent: AgentRules
     session: Rules
-    ancestors: tuple[Definition, ...]
+    ancestors: tuple[AgentRules, ...]
     allowed: set[tuple[str, object]] = field(factory=set, eq=False, repr=False)
     """Accesses already found to be allowed."""
     _by_action: dict[str, list[_Placed]] = field(factory=dict, init=False, eq=False, repr=False)
@@ -79,6 +81,7 @@ class Rulebook:
         return rule
 
     def hides(self, action: str) -> bool:
+        """Whether the action is denied for every resource."""
         if self.rule_for(action, "*").effect != "deny":
             return False
         # A pattern matches its own text, so each exception to a deny stands for the resources that it covers.
@@ -90,7 +93,7 @@ class Rulebook:
         for source, placed in groupby(matching, itemgetter(0)):
             sources[source] = tuple(rule for _, rule in placed)
         base, config, *agents, session = sources
-        agent, *ancestors = map(Definition, agents[::2], agents[1::2])
+        agent, *ancestors = map(AgentRules, agents[::2], agents[1::2])
         return _verdict(base, config, agent, session, ancestors)
 
     def _about(self, action: str) -> list[_Placed]:
@@ -152,10 +155,10 @@ def _covers(pattern: str, path: str) -> bool:
     return matches(pattern, path) or (pattern.endswith(("/*", "/**")) and matches(pattern, f"{path}/"))
 
 
-def _verdict(base: Rules, config: Rules, agent: Definition, session: Rules, ancestors: Sequence[Definition]) -> Rule:
+def _verdict(base: Rules, config: Rules, agent: AgentRules, session: Rules, ancestors: Sequence[AgentRules]) -> Rule:
     """Of rules that all match, the one that decides."""
 
-    def of(agent: Definition) -> Rule:
+    def of(agent: AgentRules) -> Rule:
         rule = _last(*base, *agent.given, *config, *agent.configured, *session)
         assert rule is not None  # the first default matches everything
         # Config that allows editing in general does not mean that a read-only agent may edit.
@@ -183,6 +186,7 @@ def _last(*rules: Rule) -> Rule | None:
 
 
 def strictest(rules: Sequence[Rule]) -> Rule:
+    """The first of the rules that allow least."""
     return max(rules, key=lambda rule: STRICTNESS[rule.effect])
 
 

@@ -23,10 +23,10 @@ from ..settings import HostSettings
 from .approvals import Pending, Saved, checked, unknown
 from .paths import READABLE, Paths
 from .questions import Questions
-from .rulebook import DEFAULTS, Definition, Rulebook, also, strictest
+from .rulebook import DEFAULTS, AgentRules, Rulebook, also, strictest
 
 _CACHED = 1024
-_GONE = Definition((Rule("*", "*", "deny", "the agent above this one no longer exists"),))
+_GONE = AgentRules((Rule("*", "*", "deny", "the agent above this one no longer exists"),))
 
 
 class Permissions:
@@ -174,13 +174,13 @@ class Permissions:
                 self._location.project,
                 (*DEFAULTS, *(evolve(e.record, source=e.record.source or f"the plugin {e.owner.id}") for e in given)),
                 config_in(generation).permissions,
-                self._definition(origin.agent) or Definition(),
+                self._definition(origin.agent) or AgentRules(),
                 origin.rules,
                 tuple(self._definition(name) or _GONE for name in origin.ancestors),
             )
         return book
 
-    def _definition(self, name: str | None) -> Definition | None:
+    def _definition(self, name: str | None) -> AgentRules | None:
         agent = self._registry.current[AGENTS].records.get(name or "")
         if agent is None:
             return None
@@ -190,7 +190,7 @@ class Permissions:
         if entry and entry.disabled:
             configured = (Rule("*", "*", "deny", f"config disables the agent {name}"),)
         known = {*configured}
-        return Definition(tuple(rule for rule in agent.permissions if rule not in known), configured)
+        return AgentRules(tuple(rule for rule in agent.permissions if rule not in known), configured)
 
     def _path_judge(self) -> Paths:
         if self._paths is None:

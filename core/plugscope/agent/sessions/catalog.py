@@ -29,6 +29,7 @@ class Catalog:
     async def add(
         self, agent: str | None, model: str | None, title: str | None, parent: Session | None, lineage: Lineage
     ) -> Session:
+        """Store a new session."""
         now = time.time()
         row = (new_id("ses"), agent, model, _tidy(title), now, now, parent.id if parent else "", dump(lineage))
         insert = f"INSERT INTO plugscope_sessions (location, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -38,16 +39,19 @@ class Catalog:
         return session
 
     async def get(self, id: str) -> Session | None:
+        """The session with this id, if it is this Location's."""
         if isinstance(id, Session):
             raise TypeError("pass the session's `id`, not the Session")
         return next(iter(await self._select("id = ?", id)), None)
 
     async def require(self, id: str) -> Session:
+        """The session with this id. Raises UnknownSession."""
         if (session := await self.get(id)) is None:
             raise self.unknown(id)
         return session
 
     async def list(self, parent_id: str | None) -> builtins.list[Session]:
+        """A session's children, or with None the top sessions, the latest first."""
         return await self._select("parent_id = ? ORDER BY updated DESC", parent_id or "")
 
     async def claims(self) -> Rows:
@@ -61,6 +65,7 @@ class Catalog:
     async def update(
         self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
     ) -> Session:
+        """Change the fields that are given."""
         update = (
             "UPDATE plugscope_sessions SET agent = COALESCE(?, agent), model = COALESCE(?, model), "
             f"title = COALESCE(?, title), revision = revision + ? WHERE location = ? AND id = ? RETURNING {_COLUMNS}"
@@ -70,6 +75,7 @@ class Catalog:
         return await self._change(await self.require(id), (update, values))
 
     async def set_rules(self, session: Session, rules: tuple[Rule, ...]) -> Session:
+        """Replace a session's own rules, which bind its descendants too."""
         update = f"UPDATE plugscope_sessions SET lineage = ? WHERE id = ? RETURNING {_COLUMNS}"
         tell_family = (
             "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
@@ -83,6 +89,7 @@ class Catalog:
         )
 
     async def remove(self, session: Session) -> None:
+        """Delete a session, with its history and its stored events."""
         here = self._events.location
         statements = [
             ("DELETE FROM plugscope_sessions WHERE id = ?", [session.id]),
@@ -95,6 +102,7 @@ class Catalog:
         await write_and_emit(self._database, self._events, statements, lambda _: [SessionRemoved(here, session.id)])
 
     def unknown(self, id: str) -> UnknownSession:
+        """The error for a session that is not here."""
         return UnknownSession(f"There is no session {id!r} here. `plugscope list sessions` shows those there are.")
 
     async def _select(self, condition: str, value: str) -> builtins.list[Session]:
@@ -121,7 +129,7 @@ class Catalog:
 
 
 def origin_in(session: Session, agent: str | None, caller: Any) -> Origin:
-    """For work in a session that is no step of a turn. The session's rules and ancestors bind it all the same."""
+    """The Origin of work in a session that is no step of a turn. The session's rules and ancestors still bind it."""
     return Origin(session.id, None, agent, caller, session.rules, session.ancestors)
 
 

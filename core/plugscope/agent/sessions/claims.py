@@ -1,4 +1,4 @@
-"""The fenced lease by which one worker runs a turn, and so one at a time runs a session.
+"""Claim: a worker's fenced right to run a turn, which expires unless it is renewed.
 
 A turn is claimed in the transaction that stores it, and until the one that records its end. It runs when no earlier
 turn of its session is claimed. Whoever waits for a turn whose holder has died takes the claim over; from then on,
@@ -20,14 +20,14 @@ from plugscope_api import CallEnded, Event, Gap, Interrupted, SessionError, Sess
 from ..holders import is_dead, new_holder
 from .records import Request, dump, dump_request, load, load_request
 
-LEASE_SECONDS = 15
+CLAIM_SECONDS = 15
 MAX_QUEUED = 1000
 HELD = "EXISTS (SELECT 1 FROM plugscope_claims WHERE turn_id = ? AND holder = ?)"
 """The fence. Every statement that is given to `Claim.write` has it as its last condition."""
 
 _REVISION = "(SELECT revision FROM plugscope_sessions WHERE id = session_id)"
 _RENEW = f"UPDATE plugscope_claims SET expires = ? WHERE turn_id = ? AND holder = ? RETURNING interrupted, {_REVISION}"
-RENEW_AT = LEASE_SECONDS * 2 / 3
+RENEW_AT = CLAIM_SECONDS * 2 / 3
 _INSERT = "INSERT INTO plugscope_messages (session_id, number, role, record) SELECT ?, ?, ?, ?"
 INSERT_MESSAGE = f"{_INSERT} WHERE {HELD} ON CONFLICT (session_id, number) DO NOTHING"
 _INSERT_IF_QUIET = (
@@ -37,6 +37,8 @@ _INSERT_IF_QUIET = (
 
 
 class Claim:
+    """One worker's right to run one turn. All that the turn stores goes through it."""
+
     def __init__(self, database: Database, turn: Turn, request: Request) -> None:
         self.database = database
         self.turn = turn
@@ -71,7 +73,7 @@ class Claim:
                 "INSERT INTO plugscope_claims (turn_id, session_id, number, holder, expires, steers) "
                 f"SELECT id, session_id, number, ?, ?, ? FROM plugscope_turns WHERE id = ? AND number = {_REVISION} "
                 "RETURNING number",
-                (self.holder, now + LEASE_SECONDS, int(steer), turn.id),
+                (self.holder, now + CLAIM_SECONDS, int(steer), turn.id),
             ),
         )
         if claimed:
@@ -97,7 +99,7 @@ class Claim:
             "UPDATE plugscope_claims SET holder = ?, expires = ? WHERE turn_id = ? AND holder = ? AND expires = ? "
             "RETURNING number, interrupted"
         )
-        [taken] = await database.write((swap, (claim.holder, time.time() + LEASE_SECONDS, turn_id, holder, expires)))
+        [taken] = await database.write((swap, (claim.holder, time.time() + CLAIM_SECONDS, turn_id, holder, expires)))
         if not taken:
             return None
         claim.number, interrupted = taken[0]
@@ -111,7 +113,7 @@ class Claim:
 
     def _fenced(self, statements: Sequence[Statement]) -> list[Statement]:
         fence = (self.turn.id, self.holder)
-        renew = (_RENEW, (time.time() + LEASE_SECONDS, *fence))
+        renew = (_RENEW, (time.time() + CLAIM_SECONDS, *fence))
         return [renew, *[(sql, (*values, *fence)) for sql, values in statements]]
 
     def _renewed(self, rows: list[Rows]) -> Sequence[Rows]:
@@ -150,6 +152,7 @@ class Claim:
         return bool(taken)
 
     def recording(self, turn: Turn) -> Statement:
+        """The statement, for `write`, that stores the turn's record."""
         return f"UPDATE plugscope_turns SET record = ? WHERE id = ? AND {HELD}", (dump(turn), turn.id)
 
     async def release(

@@ -34,6 +34,8 @@ _AHEAD = "SELECT turn_id FROM plugscope_claims WHERE session_id = ? AND number <
 
 @define
 class Running:
+    """A turn that this worker has claimed, and how far it has come."""
+
     claim: Claim
     loop: Loop | None = None
     """Set for as long as the turn is taking steps."""
@@ -51,21 +53,25 @@ def loop_around(session_id: str) -> Loop | None:
 
 
 class Turns:
+    """The turns of one Location's sessions: queueing, running, awaiting and recovering them."""
+
     def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
         self._database = database
         self._keeper = keeper
         self._work = work
         self._services = services
         self._ours: set[str] = set()
-        """Turns that are alive here, though their lease may have run out while the machine slept."""
+        """Turns that are alive here, though their claim may have run out while the machine slept."""
         self._unrecorded: dict[str, Running] = {}
         """Turns that have ended here, but whose end the store would not take, as when the disk is full."""
 
     async def list(self, session_id: str) -> list[Turn]:
+        """A session's turns, oldest first."""
         select = "SELECT record FROM plugscope_turns WHERE session_id = ? ORDER BY number"
         return [load(record, Turn) for (record,) in await self._database.read(select, session_id)]
 
     async def find(self, session_id: str, id: str, digest: str | None = None) -> Turn | None:
+        """The turn with this id, if any. Raises SessionError if it was stored with another `digest`."""
         select = "SELECT record, digest FROM plugscope_turns WHERE session_id = ? AND id = ?"
         for record, stored in await self._database.read(select, session_id, id):
             if digest not in (None, stored):
@@ -85,6 +91,7 @@ class Turns:
             raise
 
     async def run(self, claim: Claim) -> Reply:
+        """Run a claimed turn once those ahead of it have ended, and record its end, however it comes."""
         running = Running(claim)
         token = _within.set((*_within.get(), running))
         self._ours.add(claim.turn.id)
@@ -99,6 +106,7 @@ class Turns:
         raise _interrupted()
 
     async def reply(self, session_id: str, id: str) -> Reply:
+        """Wait for a turn, on any worker, and give its reply or raise its failure."""
         if await self.find(session_id, id):
             await self._outwait(id)
         match await self.find(session_id, id):
@@ -114,6 +122,7 @@ class Turns:
                 raise TurnFailed(f"The turn {turn.status}: {turn.error}")
 
     async def interrupt(self, session_id: str) -> None:
+        """Cancel a session's turns, on any worker, and wait until that is recorded."""
         flag = "UPDATE plugscope_claims SET interrupted = 1 WHERE session_id = ? RETURNING turn_id"
         [flagged] = await self._database.write((flag, [session_id]))
         for (id,) in flagged:
@@ -130,6 +139,7 @@ class Turns:
                 await self._adopt(id, holder, expires, start=False)
 
     async def recover_all(self) -> None:
+        """Take over every turn in the Location whose worker has died."""
         for id, holder, expires in await self._services.catalog.claims():
             await self._adopt(id, holder, expires, start=True)
 
@@ -201,7 +211,7 @@ class Turns:
         try:
             await self._record_end(running)
         except StoreError:
-            if running.claim.number:  # whoever next waits for it tries again, and need not outwait its lease
+            if running.claim.number:  # whoever next waits for it tries again, and need not outwait its claim
                 self._unrecorded[running.claim.turn.id] = running
             raise
 

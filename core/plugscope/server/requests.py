@@ -13,6 +13,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def require_own_site(request: Request, hosts: Collection[str], origins: Collection[str]) -> None:
+    """Refuse a request that is for another host name, or from another site's page."""
     host = request.headers.get("host", "").lower()
     name, colon, port = host.rpartition(":")
     if "*" not in hosts and (name if colon and port.isdigit() else host) not in hosts:
@@ -28,6 +29,7 @@ def require_own_site(request: Request, hosts: Collection[str], origins: Collecti
 
 
 async def read_arguments(request: Request, limit: int) -> Any:
+    """A request's JSON body, of at most `limit` bytes."""
     # No form can send this type, and another site's script must first ask leave to.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send the arguments as a JSON object, with Content-Type: application/json.")
