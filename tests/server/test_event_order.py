@@ -95,6 +95,13 @@ async def test_the_turn_of_a_worker_that_died_ends_with_a_gap(tmp_path, shared_s
         assert await stored(journal) == ["gap", "call.ended", "turn.ended", "session.idle"]
 
 
+async def test_a_worker_that_stores_no_events_leaves_a_gap(tmp_path, shared_store):
+    async with served(tmp_path, store=shared_store) as api, api.events() as events:
+        async with opened(tmp_path, store=shared_store) as (host, _):
+            await (await host.location(tmp_path, workspace="ann")).session.create()
+        assert types(await events.until("gap")) == ["gap"]
+
+
 async def test_what_the_store_refused_becomes_a_gap_with_no_further_event(tmp_path, monkeypatch):
     monkeypatch.setattr("plugscope.kernel.journal._RETRY_SECONDS", 0.01)
     store = tmp_path / "store.db"

@@ -29,6 +29,8 @@ _COUNT = (
     "ON CONFLICT (location) DO UPDATE SET last = plugscope_journals.last + excluded.last"
 )
 _LAST = "(SELECT last FROM plugscope_journals WHERE location = ?)"
+_INSERT = "INSERT INTO plugscope_events (location, number, type, session_id, record)"
+_TRIM = f"DELETE FROM plugscope_events WHERE location = ? AND number <= {_LAST} - ?"
 
 Announce = Callable[[list[Rows]], Sequence[Event]]
 """A function from the rows that a write gave to the events that tell of it. It may be called twice, in any thread."""
@@ -91,6 +93,12 @@ class Journal:
         finally:
             self._database.notifier.notify(self._key)
 
+    async def begin(self) -> int:
+        """The position of a reader who begins now. From here on, a worker that stores no events leaves a Gap."""
+        if not (last := await self.last()):
+            await self._database.write((_COUNT, (self._key, 0)))
+        return last
+
     async def last(self) -> int:
         """The number of the newest stored event, or 0."""
         return (await self._database.read(f"SELECT {_LAST}", self._key))[0][0] or 0
@@ -149,15 +157,13 @@ class Journal:
         # The counter's row stays locked until the commit, so no reader sees a number before those below it.
         rows = [(len(events) - place, *self._entry(event)) for place, event in enumerate(events, 1)]
         insert = (
-            "INSERT INTO plugscope_events (location, number, type, session_id, record) "
-            "SELECT location, last - column1, column2, column3, column4 FROM plugscope_journals, "
+            f"{_INSERT} SELECT location, last - column1, column2, column3, column4 FROM plugscope_journals, "
             f"(VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))}) AS batch WHERE location = ?"
         )
-        trim = f"DELETE FROM plugscope_events WHERE location = ? AND number <= {_LAST} - ?"
         return [
             (_COUNT, (self._key, len(rows))),
             (insert, [*(value for row in rows for value in row), self._key]),
-            (trim, (self._key, self._key, KEPT)),
+            (_TRIM, (self._key, self._key, KEPT)),
         ]
 
     def _entry(self, event: Event) -> tuple[str, str | None, str]:
@@ -191,10 +197,27 @@ async def write_and_emit(
     A Gap among them is for the journal alone: it says that another worker's events may be missing there.
     """
     journal = events.journal if isinstance(events, JournaledBus) else None
-    rows = await (journal.write(statements, announce) if journal else database.write(*statements))
+    rows = await (
+        journal.write(statements, announce) if journal else _write_with_gap(database, events.location, statements)
+    )
     for event in announce(rows) if events.heard else ():
         if not isinstance(event, Gap):
             EventBus.emit(events, event)
+    return rows
+
+
+async def _write_with_gap(database: Database, location: LocationRef, statements: Sequence[Statement]) -> list[Rows]:
+    """For a worker that stores no events. If another does, its readers are told that they have missed some."""
+    key = _key(location)
+    count = "UPDATE plugscope_journals SET last = last + 1 WHERE location = ?"
+    insert = f"{_INSERT} SELECT location, last, ?, NULL, ? FROM plugscope_journals WHERE location = ?"
+
+    def gap(rows: list[Rows]) -> list[Statement]:
+        return [(insert, (Gap.type, to_json(Gap(location, 0)), key)), (_TRIM, (key, key, KEPT))] if rows[-1] else []
+
+    *rows, kept = await database.write(*statements, (count, [key]), then=gap)
+    if kept:
+        database.notifier.notify(key)
     return rows
 
 

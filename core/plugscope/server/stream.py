@@ -41,7 +41,8 @@ class EventStream:
 
     async def run(self, seconds: float) -> None:
         """Send the head, and then events for so many seconds."""
-        position = await self._journal.last() if self._after is None else self._after
+        now = await self._journal.begin()
+        position = now if self._after is None else self._after
         await self._send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
         self.started = True
         # When the store or the connection fails, ending the stream makes the client come back for the rest.

@@ -1,4 +1,4 @@
-"""Reads one file's values into a Document, in the V2 form and checked. A Markdown agent or command is a document too."""
+"""Reads a file into a Document, in the V2 form and checked. A Markdown agent or command is a document too."""
 
 from __future__ import annotations
 
