@@ -1,13 +1,41 @@
-"""A part of the current Scope that can be given up alone: a service, an attempt, one side of a race."""
+"""A part of the current Scope that can be given up alone: an attempt, one side of a race, the work of one `provide`."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from .effects import Effect, name_of, steps
+from .exits import SUCCEEDED
+from .fiber import Fiber
 from .scope import Scope
-from .services import Environment, get_ambient
+from .services import Environment, ambient
+
+
+class BranchScope(Scope):
+    """What one effect has put in its Scope. Once the effect has ended, it lasts only while it holds something."""
+
+    effect_ended = False
+    _then: Callable[[], None] | None = None
+
+    def outlive_effect(self, then: Callable[[], None] | None = None) -> None:
+        """The effect has succeeded. Call `then` once all that it left here has ended."""
+        self.effect_ended, self._then = True, then
+        self._close_if_spent()
+
+    def _forget(self, ended: Fiber[Any, Any] | Scope) -> None:
+        super()._forget(ended)
+        self._close_if_spent()
+
+    def _close_if_spent(self) -> None:
+        if self.effect_ended and self._is_empty():  # or a loop would fill its Scope with empty children
+            self._begin(SUCCEEDED)
+
+    def _on_closed(self) -> None:
+        then, self._then = self._then, None
+        super()._on_closed()
+        if then is not None:
+            then()
 
 
 class Branch:
@@ -18,49 +46,32 @@ class Branch:
     def __init__(self, outer: Environment, named: object) -> None:
         self._outer = outer
         self._named = named
-        self.scope: Scope | None = None
+        self.scope: BranchScope | None = None
 
     def __call__(self) -> Scope | None:
-        if self.scope is None and (parent := self._outer.scope) is not None:
-            self.scope = parent.child(name_of(self._named))
-        return self.scope
+        if self.scope is None:
+            if (parent := self._outer.scope) is None or parent.closed:
+                return parent
+            parent._require_room(name := name_of(self._named))
+            self.scope = BranchScope(name)
+            parent._adopt(self.scope)
+        return self._outer.scope if self.scope.closed and self.scope.effect_ended else self.scope
 
-
-class ServiceBranch:
-    """A service needs a Scope of its own only to keep its tasks in order: mere finalizers are in order in the layer's.
-
-    So services share one of these until one of them has it make that Scope, which closes before the others' finalizers.
-    """
-
-    __slots__ = ("_parent", "named", "scope")
-    named: object
-
-    def __init__(self, parent: Scope) -> None:
-        self._parent = parent
-        self.scope: Scope | None = None
-
-    def __call__(self) -> Scope:
-        if self.keeper is self._parent:
-            self.scope = self._parent.child(name_of(self.named))
-        return self.keeper
-
-    @property
-    def keeper(self) -> Scope:
-        """Where a finalizer goes now."""
-        return self._parent if self.scope is None or self.scope.closed else self.scope
+    def abort(self, error: BaseException) -> Generator[Any, Any, None]:
+        """Release what it holds because of `error`, which the caller goes on to raise."""
+        if self.scope is not None:
+            yield from steps(self.scope._abort(error))
 
 
 def all_or_nothing(effect: Effect[Any, Any, Any], named: object) -> Generator[Any, Any, Any]:
     """Run `effect`. Unless it succeeds, release at once what it put in the current Scope."""
-    outer = get_ambient()
+    outer = ambient.get()
     branch = Branch(outer, named)
     try:
         value = yield from Environment(outer.services, branch).run(effect)
     except BaseException as error:
-        if branch.scope is not None:
-            yield from steps(branch.scope._abort(error))
+        yield from branch.abort(error)
         raise
-    if branch.scope is not None and branch.scope._is_empty():  # or a loop would fill its Scope with empty children
-        yield from steps(branch.scope.close())
-        branch.scope = None
+    if branch.scope is not None:
+        branch.scope.outlive_effect()
     return value

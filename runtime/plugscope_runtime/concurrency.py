@@ -11,8 +11,9 @@ import anyio
 from returns.result import Failure, Result, Success
 
 from .branches import all_or_nothing
+from .catching import catch
 from .effects import Effect, lazy, name_of, steps
-from .failures import catch, fail, from_result, run, tracking_failures, wait
+from .failures import fail, from_result, run, tracking_failures, wait
 from .fiber import Fiber
 from .scope import Scope
 from .tasks import Latch, cancel_again, is_ctrl_c, raise_all
@@ -20,20 +21,30 @@ from .tasks import Latch, cancel_again, is_ctrl_c, raise_all
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
+D = TypeVar("D")
+F = TypeVar("F")
+G = TypeVar("G")
 E = TypeVar("E")
 E2 = TypeVar("E2")
 E3 = TypeVar("E3")
+E4 = TypeVar("E4")
+E5 = TypeVar("E5")
+E6 = TypeVar("E6")
 R = TypeVar("R")
 R2 = TypeVar("R2")
 R3 = TypeVar("R3")
+R4 = TypeVar("R4")
+R5 = TypeVar("R5")
+R6 = TypeVar("R6")
 _Any = Effect[Any, Any, Any]
 
 
 class _Contest:
     """Runs tasks until one of them decides the result, or fails. The rest are cancelled."""
 
-    def __init__(self) -> None:
+    def __init__(self, spare: int = 0) -> None:
         self.over = Latch()
+        self._spare = spare  # how many may fail without ending it
         self._result: Result[Any, Any] = Success(None)
 
     def decide(self, result: Result[Any, Any]) -> None:
@@ -53,7 +64,9 @@ class _Contest:
 
     async def _compete(self, entrant: _Any) -> None:
         if not self.over.is_set and isinstance(result := await run(entrant), Failure):
-            self.decide(result)
+            self._spare -= 1
+            if self._spare < 0:
+                self.decide(result)
 
 
 @overload
@@ -64,10 +77,28 @@ def gather(a: Effect[A, E, R], b: Effect[B, E2, R2], /) -> Effect[tuple[A, B], E
 def gather(
     a: Effect[A, E, R], b: Effect[B, E2, R2], c: Effect[C, E3, R3], /
 ) -> Effect[tuple[A, B, C], E | E2 | E3, R | R2 | R3]: ...
+@overload
+def gather(
+    a: Effect[A, E, R], b: Effect[B, E2, R2], c: Effect[C, E3, R3], d: Effect[D, E4, R4], /
+) -> Effect[tuple[A, B, C, D], E | E2 | E3 | E4, R | R2 | R3 | R4]: ...
+@overload
+def gather(
+    a: Effect[A, E, R], b: Effect[B, E2, R2], c: Effect[C, E3, R3], d: Effect[D, E4, R4], f: Effect[F, E5, R5], /
+) -> Effect[tuple[A, B, C, D, F], E | E2 | E3 | E4 | E5, R | R2 | R3 | R4 | R5]: ...
+@overload
+def gather(
+    a: Effect[A, E, R],
+    b: Effect[B, E2, R2],
+    c: Effect[C, E3, R3],
+    d: Effect[D, E4, R4],
+    f: Effect[F, E5, R5],
+    g: Effect[G, E6, R6],
+    /,
+) -> Effect[tuple[A, B, C, D, F, G], E | E2 | E3 | E4 | E5 | E6, R | R2 | R3 | R4 | R5 | R6]: ...
 def gather(*effects: Any, limit: int | None = None) -> _Any:
     """Run effects concurrently, at most `limit` at a time, and give their values in order.
 
-    An iterable of effects gives a list, and two or three effects a tuple. The first failure cancels the rest.
+    An iterable of effects gives a list, and two to six effects a tuple. The first failure cancels the rest.
     """
     if limit is not None and limit < 1:
         raise ValueError(f"gather needs a limit of at least 1, or None, not {limit}")
@@ -92,23 +123,28 @@ def _gather(effects: list[_Any], limit: int | None, shape: Callable[[Any], Any])
 
 
 @overload
-def race(effects: Iterable[Effect[A, E, R]], /) -> Effect[A, E, R]: ...
-@overload
-def race(a: Effect[A, E, R], b: Effect[B, E2, R2], /) -> Effect[A | B, E | E2, R | R2]: ...
+def race(effects: Iterable[Effect[A, E, R]], /, *, until_success: bool = False) -> Effect[A, E, R]: ...
 @overload
 def race(
-    a: Effect[A, E, R], b: Effect[B, E2, R2], c: Effect[C, E3, R3], /
+    a: Effect[A, E, R], b: Effect[B, E2, R2], /, *, until_success: bool = False
+) -> Effect[A | B, E | E2, R | R2]: ...
+@overload
+def race(
+    a: Effect[A, E, R], b: Effect[B, E2, R2], c: Effect[C, E3, R3], /, *, until_success: bool = False
 ) -> Effect[A | B | C, E | E2 | E3, R | R2 | R3]: ...
-def race(*effects: Any) -> _Any:
-    """The value or failure of the first effect to end. The rest are cancelled, and what they acquired is released."""
+def race(*effects: Any, until_success: bool = False) -> _Any:
+    """The value or failure of the first effect to end. The rest are cancelled, and what they acquired is released.
+
+    With `until_success`, a typed failure only takes its effect out of the race. If all fail, the last one is given.
+    """
     racers = _listed(effects)
     if not racers:
         raise ValueError("race needs at least one effect")
-    return lazy(_race, racers)
+    return lazy(_race, racers, len(racers) - 1 if until_success else 0)
 
 
-def _race(racers: list[_Any]) -> Generator[Any, Any, Any]:
-    contest = _Contest()
+def _race(racers: list[_Any], spare: int) -> Generator[Any, Any, Any]:
+    contest = _Contest(spare)
 
     def try_to_win(racer: _Any) -> Generator[Any, Any, None]:
         value = yield from racer

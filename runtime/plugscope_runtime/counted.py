@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextvars import Context, copy_context
+from functools import partial
+from typing import Any
 
+import anyio
+
+from .branches import Branch, BranchScope
+from .closing import inside
+from .effects import Effect, name_of
+from .exits import SUCCEEDED
+from .failures import make_defect
 from .scope import Scope, ScopeClosed
-from .tasks import Latch
+from .services import Environment, ambient
+from .tasks import Latch, cancel_scope
 
 
 class CountedScope(Scope):
@@ -25,8 +35,6 @@ class CountedScope(Scope):
     before it ends any task or runs any finalizer. Its `deadline` bounds that wait.
     """
 
-    __slots__ = ("_context", "_gone", "_unattended", "_unused", "retired", "users")
-
     def __init__(
         self,
         name: str = "scope",
@@ -43,15 +51,17 @@ class CountedScope(Scope):
         self.retired = False
         """Whether it is to close as soon as it has no user."""
         self._context: Context | None = copy_context()  # finalizers must not see the ContextVars of the last user
-        self._unattended = False
+        self._unattended = False  # whether a release or `retire` began the closing
         self._unused, self._gone = Latch(), Latch()
+        self._running: set[anyio.CancelScope] = set()  # one for each user that is a running effect
+        self._holders: dict[object, Scope] = {}  # the users that are scopes
         if parent is not None:
             parent._adopt(self)
 
     def hold(self) -> None:
         """Count one more user, even after `retire`. Raises `ScopeClosed` once closing has begun."""
         if self.closing:
-            raise ScopeClosed(f"{self.name} {'has closed' if self.closed else 'is closing'}, so it cannot be used")
+            raise refusal(self)
         self.users += 1
 
     def release(self) -> None:
@@ -72,6 +82,39 @@ class CountedScope(Scope):
         if self._unattended:
             await self._outcome(None)
 
+    def _serve(self, services: Mapping[Any, Any], effect: Effect[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Run `effect` on `services` as a user. What it leaves in its own Scope may need them, so that is one too."""
+        outer, stop = ambient.get(), cancel_scope()
+        branch = Branch(outer, effect)
+        self.hold()
+        self._running.add(stop)
+        token = inside.set((*inside.get(), self))
+        try:
+            with stop:
+                value = yield from Environment({**outer.services, **services}, branch).run(effect)
+            if stop.cancelled_caught or (branch.scope is not None and self.closing):
+                raise self._closed_under(name_of(effect))
+            if branch.scope is not None and not branch.scope.closed:
+                self.hold()
+                branch.scope.outlive_effect(self._pass_hold_to(branch.scope))
+            return value
+        except BaseException as error:
+            yield from branch.abort(error)
+            raise
+        finally:
+            inside.reset(token)
+            self._running.remove(stop)
+            self.release()
+
+    def _pass_hold_to(self, holder: Scope) -> Callable[[], None]:
+        """Say that one of the holds lasts until `holder` closes. Gives the function that is then to release it."""
+        self._holders[hold := object()] = holder
+        return partial(self._release_hold, hold)
+
+    def _release_hold(self, hold: object) -> None:
+        del self._holders[hold]
+        self.release()
+
     def _close_if_unused(self) -> None:
         if self.users:
             return
@@ -79,21 +122,47 @@ class CountedScope(Scope):
             self._unused.set()
         elif self.retired and self._context is not None:
             self._unattended = self._block is None
-            self._context.run(self._begin, self._ending(None))
+            self._context.run(self._begin, SUCCEEDED)
 
-    def _in_use(self) -> bool:
-        return self.users > 0 and not self._unused.is_set
+    def _on_closing(self) -> Awaitable[None] | None:
+        for stop in self._running:
+            stop.cancel()
+        for holder in reversed(list(self._holders.values())):
+            self._dismiss(holder)
+        return self._outwait_users() if self.users and not self.closed else None
+
+    def _dismiss(self, holder: Scope) -> None:
+        """See to it that a scope that holds this one ends first."""
+        # Left alone, it ends with the nearest scope, from itself up, that is closing or has a block.
+        owner: Scope | None = holder
+        while owner is not None and not owner.closing and owner._block is None:
+            owner = owner._parent
+        if owner is not None and (owner._block.surrounds_caller() if owner._block else owner._waits_for([self])):
+            holder._begin(self._exit or SUCCEEDED)  # or each would wait for the other
+        elif isinstance(holder, BranchScope):  # the rest of an effect's work, which is stopped as a running one is
+            if owner is None:
+                holder._begin(self._exit or SUCCEEDED)
+            elif not owner.closing:
+                owner._fail(self._closed_under(holder.name))
+
+    def _closed_under(self, user: str) -> ScopeClosed:
+        return ScopeClosed(f"{self.name} began to close while {user} was using it")
 
     async def _outwait_users(self) -> None:
         if not await self._unused.wait_for(self.deadline):
             self._overdue(f"the work of {self.users} of its users")
-            self._unused.set()
 
-    def _end(self) -> None:
+    def _on_closed(self) -> None:
         if self._unattended:
             errors, self._errors = self._errors, []
             for error in errors:
+                make_defect(error)
                 self._escalate(error)
-        super()._end()
         self._context = None
+        super()._on_closed()
         self._gone.set()
+
+
+def refusal(scope: Scope) -> ScopeClosed:
+    """The error for those who come to use what `scope` owns after it has begun to close."""
+    return ScopeClosed(f"{scope.name} {'has closed' if scope.closed else 'is closing'}, so it cannot be used")

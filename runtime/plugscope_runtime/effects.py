@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
 from functools import wraps
-from inspect import isasyncgenfunction, iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from opcode import opmap
+from traceback import walk_tb
 from types import GeneratorType, coroutine
-from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec
+from typing import Any, Generic, Never, ParamSpec
 
+from returns.primitives.exceptions import UnwrapFailedError
+from returns.result import Result
 from typing_extensions import TypeAliasType, TypeVar
 
 P = ParamSpec("P")
@@ -39,21 +42,25 @@ class Effect(Generic[A_co, E_co, R_co]):
     """
 
     __slots__ = ("_args", "_fn", "_kwargs")
-    _fn: Callable[..., Any]
-    _args: tuple[Any, ...]
-    _kwargs: dict[str, Any]
+
+    def __init__(
+        self, fn: Callable[..., Generator[Any, Any, Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._fn = fn
+        self._args = args
+        self._kwargs = kwargs
 
     def __iter__(self) -> Generator[Op[E_co, R_co], Any, A_co]:
-        if self._kwargs:
-            return self._fn(*self._args, **self._kwargs)  # type: ignore[no-any-return]
-        return self._fn(*self._args)  # type: ignore[no-any-return]
+        return self._fn(*self._args, **self._kwargs)
 
-    if TYPE_CHECKING:
-
-        def __await__(self: Effect[A, object, Never]) -> Generator[Any, Any, A]: ...
-
-    else:
-        __await__ = __iter__
+    def __await__(self: Effect[A, object, Never]) -> Generator[Any, Any, A]:
+        try:
+            return (yield from self)
+        except (RuntimeError, TypeError, UnwrapFailedError) as error:
+            # A Result can be iterated, so `yield from` takes one, and it is the event loop that complains.
+            if any(frame.f_code is Result.__iter__.__code__ for frame, _ in walk_tb(error.__traceback__)):
+                raise TypeError("a Result is not an effect: write `yield from from_result(result)`") from error
+            raise
 
     def __repr__(self) -> str:
         # The arguments may be secrets, and this text is what an event loop prints after a bare `yield`.
@@ -66,17 +73,25 @@ def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A
         raise TypeError(f"@effect takes a generator function: write `def {name_of(fn)}`, and `yield from wait(...)`")
     if has_plain_yield(fn):
         raise TypeError(f"{name_of(fn)} has a plain `yield`. Run effects with `yield from`, and clean up with `defer`.")
+    body = fn if isgeneratorfunction(fn) else _checked(fn)
 
     @wraps(fn)
     def describe(*args: P.args, **kwargs: P.kwargs) -> Effect[A, E, R]:
-        # Filled in here: an __init__, or a call to `lazy`, would be a third of the cost of an effect.
-        call: Effect[A, E, R] = Effect()
-        call._fn = fn
-        call._args = args
-        call._kwargs = kwargs
-        return call
+        return Effect(body, args, kwargs)
 
     return describe
+
+
+def _checked(fn: Callable[..., Any]) -> Callable[..., Generator[Any, Any, Any]]:
+    """A function with no `yield` may still give a generator, as a decorator's wrapper does. Only calling it tells."""
+
+    @wraps(fn)
+    def body(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if isinstance(result := fn(*args, **kwargs), Generator | Effect):
+            return (yield from result)
+        raise TypeError(f"{name_of(fn)} has no `yield from`: write `return (yield from succeed(value))`, or no @effect")
+
+    return body
 
 
 def has_plain_yield(fn: object) -> bool:
@@ -91,11 +106,7 @@ def has_plain_yield(fn: object) -> bool:
 
 def lazy(fn: Callable[..., Generator[Any, Any, Any]], *args: Any, **kwargs: Any) -> Effect[Any, Any, Any]:
     """The effect of calling a generator function, untyped: for combinators whose own signature states the types."""
-    call: Effect[Any, Any, Any] = Effect()
-    call._fn = fn
-    call._args = args
-    call._kwargs = kwargs
-    return call
+    return Effect(fn, args, kwargs)
 
 
 def lazy_async(fn: Callable[..., Awaitable[Any]], *args: Any) -> Effect[Any, Any, Any]:
@@ -124,7 +135,9 @@ def is_pending(result: object) -> bool:
 
 def steps(pending: Any) -> Generator[Any, Any, Any]:
     """Anything that `is_pending`, in the form that `yield from` takes."""
-    return pending if type(pending) is GeneratorType else pending.__await__()
+    if isinstance(pending, GeneratorType | Effect):
+        return iter(pending)
+    return pending.__await__()  # type: ignore[no-any-return]
 
 
 def awaitable(pending: Any) -> Awaitable[Any]:

@@ -4,61 +4,99 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
-from typing import Any, Generic, Never, TypeVar, overload
+from types import CoroutineType
+from typing import Any, Never, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from returns.result import Failure, Result, Success
 
-from .effects import Effect, lazy, steps, succeed
+from .effects import Effect, is_pending, lazy, steps, succeed
 from .exits import SUCCEEDED, Cancelled, Crashed, Exit, Failed, Succeeded
 from .tasks import is_being_cancelled, is_ctrl_c, is_interruption
 
 A = TypeVar("A")
-B = TypeVar("B")
 E = TypeVar("E")
-E2 = TypeVar("E2")
 R = TypeVar("R")
-R2 = TypeVar("R2")
 X = TypeVar("X", bound=Exception)
+Kinds = tuple[type[Exception], ...]
 
 
 class StrayCancellation(RuntimeError):
     """Stands for a CancelledError that nobody asked for, which is a defect and must not pass for a cancellation."""
 
 
-class _Note:
-    """Lives in `fail`'s frame, and so exactly as long as the error's traceback: nothing needs sweeping."""
-
-    __slots__ = ("__weakref__",)
-
-
 class TypedFailures:
-    """The errors that were raised by `fail` within a block. Kept by identity: an error may be frozen or shared."""
+    """The errors that were raised by `fail` within a `with` block.
 
-    __slots__ = ("_notes", "_token")
+    They are known by identity, as an error may be frozen or shared, and held weakly, as the block may last for ever.
+    """
+
+    __slots__ = ("_errors", "_token", "aborted", "outer")
 
     def __enter__(self) -> TypedFailures:
-        self._notes: WeakValueDictionary[int, _Note] | None = None
+        self.outer = _typed.get()
+        self.aborted = False
+        """Whether a defect or a cancellation has ended the block."""
+        self._errors: WeakValueDictionary[int, object] | None = None
         self._token = _typed.set(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _typed.reset(self._token)
+        del self._token
+        self.outer = None
+        self.aborted |= error is not None and error not in self
 
     def __contains__(self, error: BaseException) -> bool:
-        return self._notes is not None and id(error) in self._notes
+        return self._errors is not None and id(error) in self._errors
 
-    def note(self, error: BaseException) -> _Note:
-        if self._notes is None:
-            self._notes = WeakValueDictionary()
-        return self._notes.setdefault(id(error), _Note())
+    def add(self, error: BaseException) -> None:
+        if self._errors is None:
+            self._errors = WeakValueDictionary()
+        self._errors[id(error)] = _weakly_held(error)
 
-    def forget(self, error: BaseException) -> None:
-        if self._notes is not None:
-            self._notes.pop(id(error), None)
+    def discard(self, error: BaseException) -> None:
+        if self._errors is not None:
+            self._errors.pop(id(error), None)
 
 
 _typed: ContextVar[TypedFailures | None] = ContextVar("plugscope.typed_failures", default=None)
+
+
+class _Attributes(dict[str, Any]):
+    """A built-in exception cannot be referred to weakly. With this as its `__dict__`, that can be, in its place."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _weakly_held(error: BaseException) -> object:
+    if type(error).__weakrefoffset__:
+        return error
+    if not isinstance(error.__dict__, _Attributes):
+        object.__setattr__(error, "__dict__", _Attributes(error.__dict__))
+    return error.__dict__
+
+
+def make_typed(error: BaseException) -> None:
+    """Count `error` as a typed failure from here on."""
+    if (typed := _typed.get()) is not None:
+        typed.add(error)
+
+
+def make_defect(error: BaseException) -> None:
+    """Count `error` as a defect from here on, however it was raised."""
+    if (typed := _typed.get()) is not None:
+        typed.discard(error)
+
+
+def surrounding_blocks() -> list[TypedFailures]:
+    """One for each `run`, `catch`, `outcome` and Fiber that the running code is within."""
+    blocks, block = [], _typed.get()
+    while block is not None:
+        blocks.append(block)
+        block = block.outer
+    return blocks
 
 
 def exit_of(error: BaseException | None) -> Exit[Any, Any]:
@@ -94,8 +132,7 @@ def fail(error: X) -> Effect[Never, X, Never]:
 
 
 def _fail(error: Exception) -> Generator[Any, Any, Never]:
-    typed = _typed.get()
-    _note = typed.note(error) if typed is not None else None
+    make_typed(error)
     raise error
     yield
 
@@ -105,12 +142,18 @@ def wait(awaitable: Awaitable[A]) -> Effect[A, Never, Never]:
     return lazy(waiting, awaitable)
 
 
-def waiting(awaitable: object, declared: tuple[type[Exception], ...] = ()) -> Generator[Any, Any, Any]:
+def waiting(awaitable: object, declared: Kinds = ()) -> Generator[Any, Any, Any]:
     """The steps of `wait`, with the exceptions that are `declared` as typed failures."""
+    if type(awaitable) is CoroutineType and awaitable.cr_frame is None:
+        name = awaitable.__name__
+        raise TypeError(
+            f"{name}() has been awaited already, and a coroutine runs once. "
+            f"For an effect that can run again, write `catch(Error).call({name}, ...)`."
+        )
     try:
         return (yield from steps(awaitable))
     except declared as error:
-        _note = (typed := _typed.get()) and typed.note(error)
+        make_typed(error)
         raise
     except Exception as error:
         # The awaited code may have awaited a failing effect, but its type says nothing of that.
@@ -118,34 +161,34 @@ def waiting(awaitable: object, declared: tuple[type[Exception], ...] = ()) -> Ge
         raise
 
 
-def make_defect(error: BaseException) -> None:
-    """Count `error` as a defect from here on, however it was raised."""
-    if (typed := _typed.get()) is not None:
-        typed.forget(error)
+def calling(fn: Callable[[], object], declared: Kinds = ()) -> Generator[Any, Any, Any]:
+    """The steps of calling a plain or async function, with the exceptions that are `declared` as typed failures."""
+    return waiting(_call(fn), declared)
 
 
-def _attempt(effect: Effect[A, Any, Any], kinds: tuple[type[Exception], ...]) -> Generator[Any, Any, Result[A, Any]]:
-    typed = TypedFailures()
-    try:
-        with typed:
-            return Success((yield from effect))
-    except Exception as error:
-        if error not in typed:
-            raise
-        if isinstance(error, kinds):
-            return Failure(error)
-        _note = (outer := _typed.get()) and outer.note(error)
-        raise
+def _call(fn: Callable[[], object]) -> Generator[Any, Any, Any]:
+    return (yield from steps(result)) if is_pending(result := fn()) else result
 
 
 async def run(effect: Effect[A, E, Never]) -> Result[A, E]:
     """Run an effect that requires nothing. A typed failure is returned; a defect or a cancellation is raised."""
-    result: Result[A, E] = await lazy(_attempt, effect, (Exception,))
-    return result
+    typed = TypedFailures()
+    try:
+        with typed:
+            return Success(await effect)
+    except Exception as error:
+        if error in typed:
+            return Failure(cast(E, error))
+        raise
 
 
 def from_result(result: Result[A, X], /) -> Effect[A, X, Never]:
     """The effect that gives a `Success`'s value, or fails with a `Failure`'s error."""
+    if not isinstance(result, Result):
+        raise TypeError(
+            f"from_result takes a Result, not this {type(result).__name__}. "
+            "Of an IOResult, pass `unsafe_perform_io(IO.from_ioresult(result))`."
+        )
     return fail(result.failure()) if isinstance(result, Failure) else succeed(result.unwrap())
 
 
@@ -155,55 +198,12 @@ def outcome(effect: Effect[A, E, R], /) -> Effect[Exit[A, E], Never, R]:
 
 
 def _outcome(effect: Effect[Any, Any, Any]) -> Generator[Any, Any, Exit[Any, Any]]:
-    with TypedFailures():
+    with TypedFailures() as typed:
         try:
             return Succeeded((yield from effect))
         except BaseException as error:
             exit = exit_of(error)
             if isinstance(exit, Cancelled) or not isinstance(exit.error, Exception):
                 raise
+            typed.aborted = isinstance(exit, Crashed)
             return exit
-
-
-class Catch(Generic[X]):
-    """Handles one kind of typed failure, and takes it out of the type. Defects of the same class pass."""
-
-    __slots__ = ("_kinds",)
-
-    def __init__(self, kinds: tuple[type[X], ...]) -> None:
-        self._kinds = kinds
-
-    @overload
-    def __call__(self, effect: Effect[A, X, R], /) -> Effect[Result[A, X], Never, R]: ...
-    @overload
-    def __call__(self, effect: Effect[A, X | E, R], /) -> Effect[Result[A, X], E, R]: ...
-    def __call__(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
-        """Have the failure as a value."""
-        return lazy(_attempt, effect, self._kinds)
-
-    @overload
-    def recover(
-        self, effect: Effect[A, X, R], handler: Callable[[X], Effect[B, E2, R2]], /
-    ) -> Effect[A | B, E2, R | R2]: ...
-    @overload
-    def recover(
-        self, effect: Effect[A, X | E, R], handler: Callable[[X], Effect[B, E2, R2]], /
-    ) -> Effect[A | B, E | E2, R | R2]: ...
-    def recover(self, effect: Effect[Any, Any, Any], handler: Callable[[X], Any], /) -> Effect[Any, Any, Any]:
-        """On the failure, run the effect that `handler` makes of it."""
-        return lazy(self._recover, effect, handler)
-
-    def _recover(self, effect: Effect[Any, Any, Any], handler: Callable[[X], Any]) -> Generator[Any, Any, Any]:
-        result = yield from _attempt(effect, self._kinds)
-        if isinstance(result, Failure):
-            return (yield from steps(handler(result.failure())))
-        return result.unwrap()
-
-    def wait(self, awaitable: Awaitable[A], /) -> Effect[A, X, Never]:
-        """Await native async code, and declare this kind of exception from it as a typed failure."""
-        return lazy(waiting, awaitable, self._kinds)
-
-
-def catch(kind: type[X], /, *more: type[X]) -> Catch[X]:
-    """Name a kind of error, to handle it (`catch(K)(e)`, `.recover(e, f)`) or to declare it (`.wait(coroutine)`)."""
-    return Catch((kind, *more))

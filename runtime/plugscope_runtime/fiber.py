@@ -44,7 +44,7 @@ class Fiber(Generic[A_co, E_co]):
 
     async def _run(self, fn: Callable[[], Any]) -> None:
         exit: Exit[Any, Any]
-        with TypedFailures():
+        with TypedFailures() as typed:
             try:
                 with self._cancel:
                     try:
@@ -56,6 +56,7 @@ class Fiber(Generic[A_co, E_co]):
                             raise  # for the cancel scope to take its own cancellation out
             except BaseException as rest:
                 exit = exit if isinstance(exit, Cancelled) else exit_of(rest)
+        typed.aborted = isinstance(exit, Crashed | Cancelled)
         self.exit = exit
         self.done.set()
         if self._on_end is not None:

@@ -31,7 +31,19 @@ class Join:
         return self.how in ("then", "into")
 
 
-Node = Service | Join
+@frozen(eq=False)
+class Replacement:
+    """What `override` has put in the place of a service."""
+
+    old: Service
+    new: Node
+
+    @property
+    def key(self) -> object:
+        return self.old.key
+
+
+Node = Service | Join | Replacement
 
 
 def chain_of(node: Node, known: Container[Node] = (), stop: str = "") -> tuple[Node, list[Join]]:
@@ -58,8 +70,12 @@ class Rewrite:
             return self._done[node]
         if isinstance(node, Service):
             self.unused.pop(node.key, None)
-            new = self._swaps.get(node.key) or (Service(node.key, node.effect) if afresh else node)
-            return self._done.setdefault(node, new)
+            if node.key in self._swaps:
+                return self._done.setdefault(node, Replacement(node, self._swaps[node.key]))
+            return self._done.setdefault(node, Service(node.key, node.effect) if afresh else node)
+        if isinstance(node, Replacement):
+            new = self.of(node.new, afresh=afresh)
+            return self._done.setdefault(node, node if new is node.new else Replacement(node.old, new))
         first, joins = chain_of(node, self._done)
         new = self.of(first, afresh=afresh)
         for join in joins:
@@ -68,22 +84,38 @@ class Rewrite:
         return new
 
 
-def keys_of(node: Node) -> list[object]:
-    """The keys of the services that `node` gives."""
-    keys: dict[object, None] = {}
+def nodes_of(root: Node) -> set[Node]:
+    """Every part of the graph."""
+    seen, queue = set(), [root]
+    while queue:
+        if (node := queue.pop()) not in seen:
+            seen.add(node)
+            if not isinstance(node, Service):
+                queue += [node.left, node.right] if isinstance(node, Join) else [node.new]
+    return seen
+
+
+def givers_of(node: Node) -> Iterator[Service | Replacement]:
+    """The parts whose services `node` gives."""
     seen, queue = set(), [node]
     while queue:
         if (node := queue.pop()) not in seen:
             seen.add(node)
-            if isinstance(node, Service):
-                keys[node.key] = None
-            else:
+            if isinstance(node, Join):
                 queue += [node.right] if node.how == "into" else [node.right, node.left]
-    return list(keys)
+            else:
+                yield node
+
+
+def keys_of(node: Node) -> list[object]:
+    """The keys of the services that `node` gives."""
+    return list(dict.fromkeys(each.key for each in givers_of(node)))
 
 
 def draw(node: Node, seen: set[Node]) -> Iterator[str]:
     """One line for each service, in the order of building. A part on the right of an operator is indented."""
+    while isinstance(node, Replacement):
+        node = node.new
     if isinstance(node, Service) or node in seen:
         yield ", ".join(map(name_of, keys_of(node))) + (" (shared)" if node in seen else "")
         seen.add(node)

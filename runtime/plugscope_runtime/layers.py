@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from types import TracebackType
+from functools import cached_property, partial
 from typing import Any, Generic, Never, overload
 
 from typing_extensions import TypeVar
 
-from .branches import all_or_nothing
-from .building import Build, Plan, Table
+from .building import Build, Table
+from .closing import inside
+from .counted import CountedScope, refusal
 from .effects import Effect, awaitable, lazy, lazy_async, name_of, succeed
 from .failures import tracking_failures
 from .graph import Join, Node, Rewrite, Service, draw, keys_of
+from .overriding import built_on_demand
+from .resources import Opened
 from .scope import Scope
-from .services import Need, current_scope, get_ambient, missing, need
+from .services import Environment, Need, ambient, current_scope, missing, need
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -28,12 +31,15 @@ R_co = TypeVar("R_co", covariant=True, default=Never)
 
 
 class Services(Generic[Out]):
-    """The services of a built layer. They live as long as the Scope that it was built in."""
+    """The services of a built layer. Once its Scope has begun to close, using them raises `ScopeClosed`."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, scope: CountedScope) -> None:
         self.table = table
+        self._scope = scope
 
     def __getitem__(self, key: type[S] | Callable[..., S]) -> S:
+        if self._scope.closed or (self._scope.closing and not self._scope._waits_for(inside.get())):
+            raise refusal(self._scope)
         if key not in self.table:
             raise missing(key)
         service: S = self.table[key]
@@ -47,8 +53,8 @@ class Services(Generic[Out]):
     @overload
     def provide(self, effect: Effect[A, E, Out | R], /) -> Effect[A, E, R]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
-        """Run `effect` on these services."""
-        return lazy(lambda: get_ambient().adding(self.table).run(effect))
+        """Run `effect` on these services. If they are closed meanwhile, it is first stopped, with `ScopeClosed`."""
+        return lazy(self._scope._serve, self.table, effect)
 
     def __repr__(self) -> str:
         return f"<Services {', '.join(map(name_of, self.table))}>"
@@ -61,19 +67,16 @@ class Layer(Generic[Out, E_co, R_co]):
     with one key, the one on the right is given.
     """
 
-    __slots__ = ("_node", "_plan")
-
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._plan: Plan | None = None
 
     def __or__(self, other: Layer[Out2, E, R], /) -> Layer[Out | Out2, E_co | E, R_co | R]:
         """Both layers' services. Neither sees the other's."""
-        return Layer(Join(self._node, "|", _node_of(other)))
+        return Layer(Join(self._node, "|", node_of(other)))
 
     def alongside(self, other: Layer[Out2, E, R], /) -> Layer[Out | Out2, E_co | E, R_co | R]:
         """Like `|`, and the two are built concurrently. If one fails, the other is cancelled."""
-        return Layer(Join(self._node, "alongside", _node_of(other)))
+        return Layer(Join(self._node, "alongside", node_of(other)))
 
     @overload
     def then(self, other: Layer[Out2, E, Out], /) -> Layer[Out | Out2, E_co | E, R_co]: ...
@@ -81,7 +84,7 @@ class Layer(Generic[Out, E_co, R_co]):
     def then(self, other: Layer[Out2, E, Out | R], /) -> Layer[Out | Out2, E_co | E, R_co | R]: ...
     def then(self, other: Layer[Any, Any, Any], /) -> Layer[Any, Any, Any]:
         """Feed this layer's services to `other`, and keep both."""
-        return Layer(Join(self._node, "then", _node_of(other)))
+        return Layer(Join(self._node, "then", node_of(other)))
 
     @overload
     def into(self, other: Layer[Out2, E, Out], /) -> Layer[Out2, E_co | E, R_co]: ...
@@ -89,7 +92,7 @@ class Layer(Generic[Out, E_co, R_co]):
     def into(self, other: Layer[Out2, E, Out | R], /) -> Layer[Out2, E_co | E, R_co | R]: ...
     def into(self, other: Layer[Any, Any, Any], /) -> Layer[Any, Any, Any]:
         """Feed this layer's services to `other`, and hide them from everything else."""
-        return Layer(Join(self._node, "into", _node_of(other)))
+        return Layer(Join(self._node, "into", node_of(other)))
 
     def fresh(self) -> Layer[Out, E_co, R_co]:
         """A copy that shares no service with this layer, and so is built separately."""
@@ -98,9 +101,10 @@ class Layer(Generic[Out, E_co, R_co]):
     def override(self, other: Layer[Out2, E, R], /) -> Layer[Out, E_co | E, R_co | R]:
         """A copy in which `other`'s services replace those with the same keys, however deep or hidden they are.
 
-        The replaced services are not built. `other` is built in their place, and sees what they would have seen.
+        The replaced services are not built. `other` is built in their place, and sees what they would have seen. A
+        hidden service that may have been there only for them is built only if something asks for it.
         """
-        node = _node_of(other)
+        node = node_of(other)
         keys = keys_of(node)
         rewrite = Rewrite({key: Join(node, "into", _passing(key)) if keys[1:] else node for key in keys})
         result = rewrite.of(self._node, afresh=False)
@@ -113,29 +117,67 @@ class Layer(Generic[Out, E_co, R_co]):
 
     def acquire(self) -> Effect[Services[Out], E_co, R_co | Scope]:
         """Build the services in the current Scope. A failed build releases what it had built."""
-        return lazy(all_or_nothing, lazy(lambda: self._build(current_scope())), "layer")
+        return lazy(tracking_failures, lazy_async(self._acquire))
 
-    def _build(self, scope: Scope) -> Generator[Any, Any, Services[Out]]:
-        if self._plan is None:
-            self._plan = Plan(self._node)
-        return Services((yield from Build(self._plan, scope).of(self._node, get_ambient().services)))
+    async def _acquire(self) -> Services[Out]:
+        scope = CountedScope(self._name, parent=current_scope())
+        return await scope._attempt(partial(self._services, scope))
 
-    def open(self: Layer[Out, Any, Never]) -> AbstractAsyncContextManager[Services[Out], None]:
-        """Keep the services alive for an `async with` block. A failed build raises its error."""
-        return _Opened(self)
+    def open(
+        self: Layer[Out, Any, Never],
+        *,
+        deadline: float | None = None,
+        on_crash: Callable[[BaseException], None] | None = None,
+    ) -> AbstractAsyncContextManager[Services[Out], None]:
+        """Keep the services alive for an `async with` block. A failed build raises its error.
+
+        `deadline` and `on_crash` are those of the `Scope` that holds them.
+        """
+        scope = CountedScope(self._name, deadline=deadline, on_crash=on_crash)
+        return Opened(scope, partial(self._services, scope))
 
     @overload
     def provide(self, effect: Effect[A, E, Out], /) -> Effect[A, E | E_co, R_co]: ...
     @overload
     def provide(self, effect: Effect[A, E, Out | R], /) -> Effect[A, E | E_co, R | R_co]: ...
     def provide(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
-        """Build the services, run `effect` on them, and release them."""
+        """Build the services, run `effect` on them, and release them once it and all that it acquired have ended."""
         return lazy(tracking_failures, lazy_async(self._provide, effect))
 
     async def _provide(self, effect: Effect[Any, Any, Any]) -> Any:
-        async with Scope("layer") as scope:
-            services = await awaitable(self._build(scope))
-            return await services.provide(effect)
+        outer, scope = ambient.get(), CountedScope(self._name)
+
+        def outer_scope() -> Scope | None:
+            """What `effect` puts there may outlast this call, and the services with it. So they go there first."""
+            if (parent := outer.scope) is not None and not parent.closed and scope._parent is None:
+                parent._adopt(scope)
+            return parent
+
+        async def work() -> Any:
+            services = await self._services(scope)
+            return await awaitable(Environment(outer.services, outer_scope).run(services.provide(effect)))
+
+        value = await scope._attempt(work)
+        if scope.users:
+            scope.retire()
+        else:
+            await scope.close()
+        return value
+
+    async def _services(self, scope: CountedScope) -> Services[Out]:
+        return Services(await self._build(scope), scope)
+
+    def _build(self, scope: Scope) -> Awaitable[Table]:
+        return awaitable(Build(scope, self._on_demand).of(self._node, ambient.get().services))
+
+    @cached_property
+    def _on_demand(self) -> set[Service]:
+        return built_on_demand(self._node)
+
+    @cached_property
+    def _name(self) -> str:
+        first, *rest = keys_of(self._node)
+        return f"the layer of {name_of(first)}" + (f" and {len(rest)} more" if rest else "")
 
     def __repr__(self) -> str:
         return f"<Layer {', '.join(map(name_of, keys_of(self._node)))}>"
@@ -144,29 +186,8 @@ class Layer(Generic[Out, E_co, R_co]):
         return "\n".join(draw(self._node, set()))
 
 
-class _Opened(AbstractAsyncContextManager[Services[Any], None]):
-    # Not an @asynccontextmanager, which assigns to the errors that pass through it: a frozen one refuses that.
-
-    def __init__(self, layer: Layer[Any, Any, Any]) -> None:
-        self._layer = layer
-        self._scope = Scope("layer")
-
-    async def __aenter__(self) -> Services[Any]:
-        await self._scope.__aenter__()
-        try:
-            services: Services[Any] = await awaitable(self._layer._build(self._scope))
-            return services
-        except BaseException as error:
-            await self.__aexit__(type(error), error, error.__traceback__)
-            raise
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
-    ) -> None:
-        await self._scope.__aexit__(kind, error, traceback)
-
-
-def _node_of(other: Layer[Any, Any, Any]) -> Node:
+def node_of(other: Layer[Any, Any, Any]) -> Node:
+    """The graph of a layer. Anything else is refused."""
     if not isinstance(other, Layer):
         raise TypeError(
             f"expected a Layer, not a {type(other).__name__}: write `layer(Key).value(...)` or `.build(...)`"

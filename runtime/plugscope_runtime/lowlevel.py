@@ -1,20 +1,25 @@
-"""What the runtime's own tools are made of, for those who build more of them. Applications need none of it.
+"""What the runtime's own tools are made of, for those who build more of them.
 
-sharing        CountedScope
-callbacks      is_pending, steps, awaitable, has_plain_yield, name_of
-new effects    lazy, waiting
-environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
-tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio
+    sharing        CountedScope, ScopeMap, Entry
+    callbacks      is_pending, steps, awaitable, has_plain_yield, name_of
+    new effects    lazy, waiting
+    new managers   Opened
+    environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
+    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio
+
+An application needs none of it.
 """
 
 from .counted import CountedScope
 from .effects import awaitable, has_plain_yield, is_pending, lazy, name_of, steps
+from .entries import Entry, ScopeMap
 from .failures import waiting
+from .resources import Opened
 from .services import NO_SERVICES, ambient, current_scope, get_ambient, set_ambient
 from .tasks import Latch, cancel_scope, is_being_cancelled, is_interruption, running_trio
 
 __all__ = [
-    "NO_SERVICES", "CountedScope", "Latch", "ambient", "awaitable", "cancel_scope", "current_scope", "get_ambient",
-    "has_plain_yield", "is_being_cancelled", "is_interruption", "is_pending", "lazy", "name_of", "running_trio",
-    "set_ambient", "steps", "waiting",
+    "NO_SERVICES", "CountedScope", "Entry", "Latch", "Opened", "ScopeMap", "ambient", "awaitable", "cancel_scope",
+    "current_scope", "get_ambient", "has_plain_yield", "is_being_cancelled", "is_interruption", "is_pending", "lazy",
+    "name_of", "running_trio", "set_ambient", "steps", "waiting",
 ]  # fmt: skip

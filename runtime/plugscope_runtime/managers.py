@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .effects import name_of
+from .effects import awaitable, name_of
 from .exits import SUCCEEDED, Cancelled, Crashed, Exit
-from .failures import TypedFailures, exit_of
+from .failures import TypedFailures, exit_of, make_typed
 from .tasks import Latch, cancel_scope, is_interruption, raise_all, start_task
+from .threads import outlasting_threads
 
 
 class ManagerExited(RuntimeError):
@@ -75,15 +76,10 @@ class ManagerTask:
 
     async def _own(self) -> None:
         ending: Exit[Any, Any] = SUCCEEDED
-        with TypedFailures() as typed:
+        with TypedFailures():
             try:
                 with self._stop_entry, self._stop_exit:
-                    if hasattr(self._manager, "__aenter__"):
-                        async with self._manager as value:
-                            await self._hold(value, typed)
-                    else:
-                        with self._manager as value:
-                            await self._hold(value, typed)
+                    await awaitable(outlasting_threads(self._enter_and_leave()))
             except BaseException as error:
                 ending = exit_of(_without(error, self._shown.error))
         if not self._entered or self._released.is_set:
@@ -93,15 +89,23 @@ class ManagerTask:
         self._answered.set()
         self._done.set()
 
-    async def _hold(self, value: Any, typed: TypedFailures) -> None:
+    async def _enter_and_leave(self) -> None:
+        if hasattr(self._manager, "__aenter__"):
+            async with self._manager as value:
+                await self._hold(value)
+        else:
+            with self._manager as value:
+                await self._hold(value)
+
+    async def _hold(self, value: Any) -> None:
         self._stop_exit.shield = True
         self._entered, self._value = True, value
         self._on_enter(self)
         self._answered.set()
         await self._released.wait()
         if self._shown.error is not None:
-            # Noted, so that a Scope inside the manager ends in the same way as ours.
-            _note = isinstance(self._shown, Crashed) or typed.note(self._shown.error)
+            if not isinstance(self._shown, Crashed):
+                make_typed(self._shown.error)  # so that a Scope inside the manager ends in the same way as ours
             raise self._shown.error
 
 
@@ -114,10 +118,13 @@ def _without(error: BaseException, shown: BaseException | None) -> BaseException
     if shown is None:
         return error
     known = {id(leaf) for leaf in _leaves(shown)}
-    echoes_cancellation = is_interruption(shown)
-    own = [
-        leaf for leaf in _leaves(error) if id(leaf) not in known and not (echoes_cancellation and is_interruption(leaf))
-    ]
+
+    def is_echo(leaf: BaseException) -> bool:
+        # @contextmanager assigns to the error that passes through it, and a frozen one answers with this.
+        refused = isinstance(leaf, AttributeError) and "__traceback__" in str(leaf)
+        return id(leaf) in known or refused or (is_interruption(shown) and is_interruption(leaf))
+
+    own = [leaf for leaf in _leaves(error) if not is_echo(leaf)]
     return BaseExceptionGroup("errors in a context manager", own) if len(own) > 1 else next(iter(own), None)
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
-from types import CoroutineType, coroutine
+from contextlib import AbstractAsyncContextManager
+from types import TracebackType
 from typing import Any, Never, TypeVar, overload
 
-from .branches import ServiceBranch
-from .effects import Effect, is_pending, lazy, lazy_async, name_of, steps
+from .effects import Effect, lazy, lazy_async, name_of, steps
 from .exits import Exit
-from .failures import make_defect, tracking_failures, wait
+from .failures import calling, tracking_failures, wait
 from .fiber import Fiber
 from .scope import Manager, Scope
-from .services import current_scope, get_ambient
+from .services import current_scope
+from .threads import outlasting_threads
 from .tracing import get_tracer
 
 A = TypeVar("A")
@@ -34,6 +35,30 @@ async def _scoped(effect: Effect[Any, Any, Any]) -> Any:
         return await scope.provide(effect)
 
 
+class Opened(AbstractAsyncContextManager[A, None]):
+    """An `async with` block in `scope`, whose value is what `start()` gives. If that fails, the scope closes.
+
+    Use it in place of `@asynccontextmanager`, which assigns to the errors that pass through it: a frozen one refuses.
+    """
+
+    def __init__(self, scope: Scope, start: Callable[[], Awaitable[A]]) -> None:
+        self._scope = scope
+        self._start = start
+
+    async def __aenter__(self) -> A:
+        await self._scope.__aenter__()
+        try:
+            return await self._start()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, error.__traceback__)
+            raise
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
+    ) -> None:
+        await self._scope.__aexit__(kind, error, traceback)
+
+
 @overload
 def acquire(get: Effect[A, E, R], release: Callable[[A], object], /) -> Effect[A, E, R | Scope]: ...
 @overload
@@ -42,48 +67,20 @@ def acquire(get: Callable[[], Awaitable[A]], release: Callable[[A], object], /) 
 def acquire(get: Callable[[], A], release: Callable[[A], object], /) -> Effect[A, Never, Scope]: ...
 def acquire(get: Any, release: Callable[[Any], object], /) -> Effect[Any, Any, Any]:
     """Get a resource, and release it when the Scope closes. Nothing can come between getting and registering it."""
-    acquiring = _Acquiring()
-    acquiring._get = get
-    acquiring._release = release
-    return acquiring
+    return lazy(_acquire, get, release)
 
 
-class _Acquiring(Effect[Any, Any, Any]):
-    """What `acquire` returns. It is run so often that it pays to be its own generator function."""
-
-    __slots__ = ("_get", "_release")
-    _get: Any
-    _release: Callable[[Any], object]
-    _fn = staticmethod(acquire)
-
-    @coroutine  # which can `yield from` a coroutine as it is, at half the cost
-    def __iter__(self) -> Generator[Any, Any, Any]:
-        given = get_ambient()._scope
-        if type(given) is not ServiceBranch:
-            given = current_scope()  # with none, nothing must be acquired
-        if (watching := get_tracer()) is not None:
-            watching.attempting("acquisition", self._get)
-        if callable(get := self._get):
-            try:
-                if type(value := get()) is CoroutineType:
-                    value = yield from value  # type: ignore[misc]
-                elif is_pending(value):
-                    value = yield from steps(value)
-            except Exception as error:
-                make_defect(error)  # as `wait` does
-                raise
-        elif isinstance(get, Effect):
-            value = yield from get
-        else:
-            raise TypeError(f"acquire takes a function or an Effect, not a {type(get).__name__}: pass `f`, not `f()`")
-        scope: Any = given.keeper if type(given) is ServiceBranch else given
-        scope.defer(self._release, value)
-        if scope._exit is not None:
-            yield from steps(scope._refuse_latecomer())
-        return value
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return (yield from self)
+def _acquire(get: Any, release: Callable[[Any], object]) -> Generator[Any, Any, Any]:
+    scope = current_scope()  # with none, nothing must be acquired
+    if not callable(get) and not isinstance(get, Effect):
+        raise TypeError(f"acquire takes a function or an Effect, not a {type(get).__name__}: pass `f`, not `f()`")
+    if (tracer := get_tracer()) is not None:
+        tracer.attempting("acquisition", get)
+    value = yield from outlasting_threads(get if isinstance(get, Effect) else calling(get))
+    scope.defer(release, value)
+    if scope.closing:
+        yield from steps(scope._refuse_latecomer())
+    return value
 
 
 def enter(make_manager: Callable[[], Manager[A]], /) -> Effect[A, Never, Scope]:
@@ -102,7 +99,7 @@ def on_exit(fn: Callable[[Exit[None, Any]], object], /) -> Effect[None, Never, S
 
 
 def _register(add: Callable[[Scope, Any], None], fn: Callable[..., object]) -> Generator[Any, Any, None]:
-    scope = given.keeper if type(given := get_ambient()._scope) is ServiceBranch else current_scope()
+    scope = current_scope()
     add(scope, fn)
     if scope.closed:
         yield from steps(scope.close())
@@ -113,9 +110,14 @@ def fork(effect: Effect[A, E, R], /) -> Effect[Fiber[A, E], Never, R | Scope]:
     return lazy(_fork, effect)
 
 
-def _fork(effect: Effect[Any, Any, Any]) -> Generator[Any, Any, Fiber[Any, Any]]:
-    return current_scope()._fork(name_of(effect), effect.__iter__)
+def _fork(effect: Effect[Any, Any, Any], run: Callable[[Any], object] = iter) -> Generator[Any, Any, Fiber[Any, Any]]:
+    return current_scope()._fork(name_of(effect), lambda: run(effect))
     yield
+
+
+def background(effect: Effect[A, object, R], /) -> Effect[Fiber[A, Never], Never, R | Scope]:
+    """Like `fork`, for a worker that nobody joins: a typed failure in it fails the Scope at once, as a defect does."""
+    return lazy(_fork, effect, wait)
 
 
 def subscope(name: str = "scope", /) -> Effect[Scope, Never, Scope]:

@@ -8,7 +8,9 @@ from sys import _getframe
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar
 
-from .effects import A_co, E_co, Effect, R_co, is_pending, lazy, name_of, steps
+from attrs import frozen
+
+from .effects import Effect, is_pending, lazy, name_of, steps
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -53,9 +55,13 @@ class Environment:
         """Call a plain, coroutine or generator function in this environment, in place of the caller's."""
         return lazy(self._call, fn, args)
 
-    def run(self, effect: Effect[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """The steps of `effect` in this environment."""
-        return self._call(effect.__iter__, ())
+    def run(self, pending: Any) -> Generator[Any, Any, Any]:
+        """The steps of an effect, or of anything else that `is_pending`, in this environment."""
+        token = ambient.set(self)
+        try:
+            return (yield from steps(pending))
+        finally:
+            ambient.reset(token)
 
     def _call(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Generator[Any, Any, Any]:
         token = ambient.set(self)
@@ -70,32 +76,27 @@ NO_SERVICES = Environment()
 """The environment of code that was given none: no service, and no Scope."""
 ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=NO_SERVICES)
 """The environment of the running code. `get_ambient` and `set_ambient` are its `get` and `set`."""
-# Python binds an imported object's method anew at each call, which doubles the cost of these.
 get_ambient, set_ambient = ambient.get, ambient.set
 
 
 def need(key: type[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:
     """The service that a Layer provides for `key`: a class, a Protocol or an ABC."""
-    asking: _Asking[S, Never, Need[S]] = _Asking()
-    asking._key = key
-    return asking
+    return lazy(_need, key)
 
 
-class _Asking(Effect[A_co, E_co, R_co]):
-    """What `need` returns. It is run so often that it pays to be its own generator function."""
+def _need(key: object) -> Generator[Any, Any, Any]:
+    services = ambient.get().services
+    if key not in services:
+        raise missing(key)
+    service = services[key]
+    return (yield from service.effect) if type(service) is OnDemand else service
 
-    __slots__ = ("_key",)
-    _key: object
-    _fn = staticmethod(need)
 
-    def __iter__(self) -> Generator[Any, Any, Any]:
-        try:
-            return ambient.get().services[self._key]
-        except KeyError:
-            raise missing(self._key) from None
-        yield
+@frozen
+class OnDemand:
+    """Stands in an environment for a service that is built only if something asks for it."""
 
-    __await__ = __iter__
+    effect: Effect[Any, Any, Any]
 
 
 def missing(key: object) -> MissingService:

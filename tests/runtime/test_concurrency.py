@@ -113,6 +113,16 @@ async def test_a_race_releases_what_the_loser_acquired_and_keeps_the_winners(los
     assert log == ["loser", "winner"]
 
 
+async def test_a_race_until_success_passes_over_failures_and_gives_the_last_if_all_fail():
+    log, last = [], Boom()
+    racers = [holding(log, "failed", fail(Boom())), after(9, succeed("won")), wait(until_cancelled(log))]
+    assert await scoped(race(racers, until_success=True)) == "won"
+    assert log == ["failed", "task"]
+    assert await run(race(after(9, fail(last)), fail(Boom()), until_success=True)) == Failure(last)
+    with pytest.raises(Boom):
+        await run(race(forever(), wait(raises_later(Boom())), until_success=True))
+
+
 async def test_a_timeout_is_a_typed_failure_that_comes_after_the_cleanup():
     log = []
     async with Scope() as scope:

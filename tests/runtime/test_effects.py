@@ -1,10 +1,17 @@
 import asyncio
+import gc
+import pickle
+import re
 import traceback
+import weakref
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import anyio
 import pytest
+from returns.io import IO, IOFailure
 from returns.result import Failure, Success
+from returns.unsafe import unsafe_perform_io
 
 from plugscope_runtime import (
     Crashed,
@@ -17,14 +24,17 @@ from plugscope_runtime import (
     catch,
     defer,
     effect,
+    enter,
     fail,
     from_result,
     gather,
     layer,
     need,
     outcome,
+    retry,
     run,
     scoped,
+    subscope,
     succeed,
     timeout,
     wait,
@@ -74,14 +84,57 @@ async def test_a_shared_error_is_typed_in_one_task_and_a_defect_in_another():
 
 
 async def test_a_frozen_error_stays_typed_through_scopes_and_layers():
-    @dataclass(frozen=True)
-    class Frozen(Exception):
-        key: str
-
     assert await run(layer(int).value(1).provide(scoped(fail(Frozen("a"))))) == Failure(Frozen("a"))
     with pytest.raises(Frozen):
         async with layer(int).value(1).open():
             raise Frozen("a")
+
+
+@dataclass(frozen=True)
+class Frozen(Exception):
+    key: str = "a"
+
+
+@pytest.mark.parametrize("decorate", [contextmanager, asynccontextmanager])
+async def test_a_frozen_error_stays_typed_through_a_generator_based_manager(decorate):
+    def plain():
+        yield
+
+    async def asynchronous():
+        yield
+
+    @effect
+    def body():
+        yield from enter(decorate(plain if decorate is contextmanager else asynchronous))
+        yield from catch(Boom).map(fail(Boom()), lambda _: Frozen())
+
+    assert await run(scoped(body())) == Failure(Frozen())
+
+
+@pytest.mark.parametrize("kind", [Boom, KeyError, Frozen])
+async def test_a_failure_stays_typed_without_its_traceback_and_is_not_kept_alive(kind):
+    class Payload:
+        pass
+
+    @effect
+    def body():
+        try:
+            yield from fail(kind(payload := Payload()))
+        except kind:
+            forgotten = weakref.ref(payload)
+            del payload
+        gc.collect()
+        assert forgotten() is None
+        try:
+            yield from fail(kind("a"))
+        except kind as error:
+            error.with_traceback(None)
+            gc.collect()
+            raise error.with_traceback(None) from None
+
+    error = (await run(scoped(body()))).failure()
+    assert type(error) is kind
+    assert kind is Frozen or (vars(error) == {} and b"plugscope" not in pickle.dumps(error))
 
 
 async def test_except_sees_the_real_error_and_raising_another_is_a_defect():
@@ -118,6 +171,59 @@ async def test_an_error_from_native_code_is_typed_only_where_it_is_declared():
     for undeclared in wait(native()), catch(KeyError).wait(native()):
         with pytest.raises(Boom):
             await run(undeclared)
+
+
+@pytest.mark.parametrize("fn", [raises, raises_later])
+async def test_a_call_declares_its_errors_and_can_be_retried(fn):
+    errors = [Boom(), Boom()]
+    calling = catch(Boom).call(lambda *, then: fn(errors.pop()) if errors else then, then="done")
+    assert await retry(calling, delay=0) == "done"
+    with pytest.raises(KeyError):
+        await run(catch(Boom).call(fn, KeyError()))
+    with pytest.raises(TypeError, match=r"awaited already.*catch\(Error\).call\(raises_later"):
+        await retry(catch(Boom).wait(raises_later(Boom())), delay=0)
+
+
+@pytest.mark.parametrize("deadline", [None, 5])
+@pytest.mark.parametrize("when", ["in", "out"])
+async def test_a_managers_declared_errors_are_typed_on_the_way_in_and_out(when, deadline):
+    @asynccontextmanager
+    async def manager():
+        if when == "out":
+            yield
+        await raises_later(Boom())
+
+    @effect
+    def body(kind):
+        yield from (yield from subscope()).child(deadline=deadline).provide(catch(kind).enter(manager))
+
+    assert isinstance((await run(scoped(body(Boom)))).failure(), Boom)
+    with pytest.raises(Boom):
+        await run(scoped(body(KeyError)))
+
+
+async def test_map_turns_one_failure_into_another_that_has_it_as_its_cause():
+    error = Boom()
+    mapped = (await run(catch(Boom).map(fail(error), KeyError))).failure()
+    assert (type(mapped), mapped.__cause__) == (KeyError, error)
+    assert await run(catch(OSError).map(fail(error), KeyError)) == Failure(error)
+
+
+async def test_what_is_no_effect_is_refused_with_the_right_form():
+    @effect
+    def unwrapping(result):
+        yield from result
+
+    for result in Success(1), Failure(Boom()):
+        with pytest.raises(TypeError, match="yield from from_result"):
+            await run(unwrapping(result))
+    with pytest.raises(TypeError, match="has no `yield from`: write"):
+        await effect(lambda: 1)()
+    assert await effect(lambda: succeed(1))() == 1
+    failed = IOFailure(Boom())
+    with pytest.raises(TypeError, match=re.escape("unsafe_perform_io(IO.from_ioresult(result))")):
+        from_result(failed)
+    assert isinstance(await run(from_result(unsafe_perform_io(IO.from_ioresult(failed)))), Failure)
 
 
 async def test_a_result_becomes_an_effect_and_comes_back():

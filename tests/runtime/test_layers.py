@@ -1,4 +1,7 @@
+from contextlib import aclosing, asynccontextmanager
 from functools import reduce
+from types import SimpleNamespace
+from typing import Never
 
 import anyio
 import pytest
@@ -6,10 +9,15 @@ from anyio.lowlevel import checkpoint
 from returns.result import Failure
 
 from plugscope_runtime import (
+    CleanupTimeout,
+    Gen,
     Layer,
     MissingService,
+    Need,
     Scope,
+    ScopeClosed,
     acquire,
+    background,
     defer,
     effect,
     fail,
@@ -194,9 +202,128 @@ async def test_a_crash_in_a_services_task_interrupts_building_and_use(service):
                 await anyio.sleep_forever()
 
 
-async def test_provide_leaves_the_effects_own_resources_to_the_outer_scope(service, log):
-    await scoped(service(Db).provide(defer(lambda: log.append("effect's"))))
-    assert log == ["+Db", "-Db", "effect's"]
+async def test_provide_leaves_the_effects_own_resources_to_the_outer_scope_and_the_services_last_as_long(service, log):
+    async with Scope() as scope:
+        await scope.provide(service(Db).provide(defer(lambda: log.append("effect's"))))
+        assert log == ["+Db"]
+    assert log == ["+Db", "effect's", "-Db"]
+
+
+async def test_services_that_were_provided_to_a_fork_are_released_when_it_ends(service, log):
+    async with Scope() as scope:
+        fiber = await scope.provide(service(Db).provide(fork(wait(slowly(log, "worked")))))
+        await fiber.join()
+        await anyio.wait_all_tasks_blocked()
+        assert (log, scope.snapshot().children) == (["+Db", "worked", "-Db"], ())
+
+
+@asynccontextmanager
+async def acquired(graph):
+    async with Scope() as scope:
+        yield await scope.provide(graph.acquire())
+
+
+@pytest.mark.parametrize("opened", [Layer.open, acquired])
+@pytest.mark.parametrize("how", ["running", "forked", "holding"])
+async def test_work_on_services_is_stopped_and_awaited_before_they_close_and_later_use_is_refused(
+    opened, how, service, log
+):
+    @effect
+    def request(services):
+        if how == "running":
+            yield from services.provide(wait(until_cancelled(log)))
+        elif how == "forked":
+            yield from services.provide(fork(wait(until_cancelled(log))))
+        else:
+            yield from services.provide(defer(lambda: slowly(log, "task")))
+        yield from wait(anyio.sleep_forever())
+
+    async def user(services):
+        with pytest.raises(ScopeClosed, match="the layer of Db began to close while .* was using it"):
+            await scoped(request(services))
+
+    async with anyio.create_task_group() as group, opened(service(Db)) as services:
+        group.start_soon(user, services)
+        await anyio.wait_all_tasks_blocked()
+    assert log == ["+Db", "task", "-Db"]
+    with pytest.raises(ScopeClosed, match="the layer of Db has closed"):
+        await services.provide(need(Db))
+    with pytest.raises(ScopeClosed, match="the layer of Db has closed"):
+        services[Db]
+
+
+@pytest.mark.parametrize("in_block", [True, False])
+async def test_what_was_acquired_in_a_scope_that_outlasts_the_services_is_released_before_them(in_block, service, log):
+    outer = Scope()
+    async with outer if in_block else aclosing(SimpleNamespace(aclose=outer.close)):
+        async with service(Db).open() as services:
+            await outer.provide(services.provide(defer(lambda: slowly(log, "effect's"))))
+        assert log == ["+Db", "effect's", "-Db"]
+
+
+async def test_work_may_close_the_scope_of_the_services_that_it_is_on(service, log):
+    @effect
+    def shut_down():
+        yield from wait(scope.close())
+        yield from wait(until_cancelled(log))
+
+    scope = Scope()
+    services = await scope.provide(service(Db).acquire())
+    with pytest.raises(ScopeClosed):
+        await services.provide(shut_down())
+    await scope.close()
+    assert log == ["+Db", "task", "-Db"]
+
+
+async def test_an_open_layer_takes_a_deadline_and_on_crash():
+    crashes = []
+    graph = layer(Db).build(defer(anyio.sleep_forever)) | layer(App).build(background(after_a_while(fail(Boom()))))
+    with pytest.raises(CleanupTimeout, match="Db: finalizer sleep_forever"):
+        async with graph.open(deadline=0.01, on_crash=crashes.append):
+            await anyio.wait_all_tasks_blocked()
+    assert [type(crash) for crash in crashes] == [Boom]
+
+
+async def test_a_background_workers_typed_failure_fails_its_layer_at_once_and_as_a_defect():
+    graph = layer(App).build(background(after_a_while(fail(Boom()))))
+    with pytest.raises(Boom):
+        await run(graph.provide(wait(anyio.sleep_forever())))
+
+
+@effect
+def after_a_while(then):
+    yield from wait(checkpoint())
+    yield from then
+
+
+async def test_an_override_does_not_build_what_only_the_replaced_service_could_see(service, log):
+    app = service(Config).then(service(Db, Config)).into(service(Cache, Db)).into(service(App, Cache))
+    assert await app.override(layer(Cache).value("fake")).provide(need(App)) == "App(fake)"
+    assert log == ["+App", "-App"]
+    log.clear()
+    assert await app.override(service(Cache, Config, name="Fake")).provide(need(App)) == "App(Fake(Config))"
+    assert log == ["+Config", "+Fake", "+App", "-App", "-Fake", "-Config"]
+
+
+async def test_an_override_does_not_build_a_hidden_service_that_only_the_replaced_one_declared(service, log):
+    @effect
+    def cache() -> Gen[object, Never, Need[Db] | Scope]:
+        return (yield from need(Db))
+
+    below = service(Db).then(service(Config, name="Migration")).then(layer(Cache).build(cache()))
+    fake = layer(Cache).value("fake")
+    assert await below.into(service(App, Cache)).override(fake).provide(need(App)) == "App(fake)"
+    assert log == ["+Migration", "+App", "-App", "-Migration"]
+    assert await below.into(service(App, Cache, Db)).override(fake).provide(need(App)) == "App(fake Db)"
+    assert await below.override(fake).provide(need(Db)) == "Db"
+
+
+async def test_a_service_that_is_built_on_demand_is_built_once_and_released_after_its_user(service, log):
+    def ask_late():
+        log.append((yield from gather(need(Db), need(Db))))
+
+    await service(Db).into(service(Cache, Db)).override(layer(Cache).build(defer(ask_late))).provide(need(Cache))
+    assert log == ["+Db", ("Db", "Db"), "-Db"]
 
 
 async def test_long_chains_and_dense_diamonds_need_neither_deep_recursion_nor_exponential_time():

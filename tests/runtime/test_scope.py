@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import threading
 import weakref
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -20,6 +22,7 @@ from plugscope_runtime import (
     ScopeClosed,
     Succeeded,
     acquire,
+    catch,
     defer,
     effect,
     enter,
@@ -478,6 +481,36 @@ async def test_a_crash_in_a_childs_task_interrupts_the_block(error, eager):
     await checkpoint()
 
 
+@pytest.mark.parametrize("closer", ["the body", "another task"])
+async def test_a_block_that_a_crash_cut_short_raises_it_even_if_close_has(closer):
+    async def close():
+        with pytest.raises(Boom):
+            await scope.close()
+
+    with pytest.raises(Boom):
+        async with Scope() as scope:
+            scope.spawn(raises_later, Boom())
+            try:
+                await anyio.sleep_forever()
+            finally:
+                with anyio.CancelScope(shield=closer == "another task"):
+                    async with Scope() as helper:
+                        await (close() if closer == "the body" else helper.spawn(close).join())
+    await slowly([], "no cancellation is left over")
+
+
+async def test_a_blocks_own_cancellation_is_taken_out_of_a_group():
+    with pytest.RaisesGroup(KeyError, flatten_subgroups=True):
+        async with Scope() as scope:
+            scope.spawn(raises_later, Boom())
+            try:
+                await anyio.sleep_forever()
+            except BaseException as cancellation:
+                with suppress(Boom):
+                    await scope.close()
+                raise BaseExceptionGroup("two", [cancellation, KeyError()]) from None
+
+
 async def test_on_crash_takes_a_crash_and_the_scope_goes_on():
     crashes = []
     async with Scope(on_crash=crashes.append) as scope:
@@ -579,6 +612,55 @@ async def test_acquiring_can_be_cancelled():
                 await scope.provide(waiting)
         assert scope.snapshot().children == ()
     assert log == ["gave up"]
+
+
+@asyncio_only
+@pytest.mark.parametrize("in_thread", [anyio.to_thread.run_sync, asyncio.to_thread])
+@pytest.mark.parametrize("way", ["Task.cancel()", "a cancel scope"])
+@pytest.mark.parametrize("how", ["function", "effect", "manager"])
+async def test_what_a_thread_opens_is_released_after_a_cancellation(in_thread, way, how):
+    log, began, go_on, cancel = [], threading.Event(), threading.Event(), anyio.CancelScope()
+
+    def connect():
+        began.set()
+        go_on.wait(5)
+        return "released"
+
+    @asynccontextmanager
+    async def manager():
+        connection = await in_thread(connect)
+        try:
+            yield
+        finally:
+            log.append(connection)
+
+    async def main():
+        with cancel:
+            async with Scope() as scope:
+                get = catch(OSError).call(in_thread, connect) if how == "effect" else lambda: in_thread(connect)
+                await scope.provide(enter(manager) if how == "manager" else acquire(get, log.append))
+                await anyio.sleep_forever()
+
+    task = asyncio.create_task(main())
+    await asyncio.to_thread(began.wait, 5)
+    (task if way == "Task.cancel()" else cancel).cancel()
+    await slowly([], None)
+    go_on.set()
+    await asyncio.wait([task], timeout=5)
+    assert log == ["released"]
+    assert task.cancelled() or cancel.cancelled_caught
+
+
+async def test_a_getter_may_abandon_its_thread_or_the_queue_for_one_and_runs_in_the_callers_task():
+    go_on, lock, limiter = threading.Event(), anyio.Lock(), anyio.CapacityLimiter(1)
+    async with Scope() as scope:
+        await scope.provide(acquire(lock.acquire, lambda _: lock.release()))
+        limiter.acquire_on_behalf_of_nowait("somebody else")
+        for options in {"abandon_on_cancel": True}, {"limiter": limiter}:
+            with anyio.move_on_after(0.01):
+                await scope.provide(acquire(partial(anyio.to_thread.run_sync, go_on.wait, **options), print))
+        go_on.set()
+    assert not lock.locked()
 
 
 async def test_a_manager_that_enters_in_spite_of_cancellation_is_left_uncancelled():
