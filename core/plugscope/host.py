@@ -85,8 +85,8 @@ def _watcher() -> Gen[Watcher, Never, Need[Settings] | Scope]:
 
 
 @effect
-def _importer() -> Gen[Importer, Never, Scope]:
-    return Importer((yield from subscope("importer")))
+def _importer(data: Path) -> Gen[Importer, Never, Scope]:
+    return Importer((yield from subscope("importer")), "plugscope", data)
 
 
 def _services(settings: HostSettings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
@@ -98,7 +98,7 @@ def _services(settings: HostSettings, sdk: SdkPlugins) -> Layer[Any, Any, Any]:
     return (
         layer(Settings).value(settings).then(store | layer(Watcher).build(_watcher()))
         | layer(HostSettings).value(settings)
-        | layer(Importer).build(_importer())
+        | layer(Importer).build(_importer(settings.data))
         | layer(SdkPlugins).value(sdk)
         | layer(Schemas).value(Schemas())
         | layer(Tls).value(Tls())

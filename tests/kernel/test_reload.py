@@ -58,7 +58,7 @@ async def serves(here, text):
 
 
 def namespaces():
-    return {name for name in sys.modules if name.startswith("plugscope_plugin_")}
+    return {name for name in sys.modules if name.startswith("plugscope_files.")}
 
 
 async def test_only_the_changed_plugin_restarts_and_a_broken_edit_keeps_the_old_version(tmp_path):
@@ -123,7 +123,7 @@ async def test_a_helpers_edit_runs_even_with_the_same_size_and_time_and_old_modu
         await here.plugin.refresh()
         assert (await here.tool.call("p")).content == "v2"
         gc.collect()
-        assert (len(old), old & namespaces(), function()) == (3, set(), None)
+        assert (len(old), old & namespaces(), function()) == (4, set(), None)
     assert namespaces() == before
     assert not [*tmp_path.rglob("__pycache__")]
 

@@ -68,7 +68,7 @@ async def test_opening_and_closing_leave_nothing_wherever_they_are_cancelled(tmp
 
     assert await cancellation_sweep(program) > 10
     assert sys.meta_path == finders
-    assert not [name for name in {*sys.modules} - modules if name.startswith("plugscope_plugin_")]
+    assert not [name for name in {*sys.modules} - modules if name.startswith("plugscope_files.")]
 
 
 async def test_closing_over_running_work_leaves_nothing_wherever_it_is_cancelled(tmp_path):

@@ -2,7 +2,7 @@
 
 from ..extras import installed, require
 from ..log import logger, trace
-from .config import CONFIG, PluginEntry, PluginFolder
+from .config import CONFIG, PluginEntry, PluginFolder, Wording
 from .context.operations import FEATURES, Operations, serve
 from .context.plugin_port import make_context
 from .journal import Journal, JournaledBus, forgetting, write_and_emit
@@ -12,7 +12,8 @@ from .plugins.instance import Starter, require_layer
 from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
 from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
-from .sources.importer import ENTRY_POINTS, exported, import_aside, import_file, import_installed
+from .sources.importing import ENTRY_POINTS, exported, import_aside, import_file, import_installed
+from .sources.snapshot import Snapshots
 from .state.events import EVENTS, EventBus
 from .state.generation import Entry, Generation, Prepare, Table
 from .state.member import Handler, Transform
@@ -51,12 +52,14 @@ __all__ = [
     "Seen",
     "Selector",
     "Settings",
+    "Snapshots",
     "Starter",
     "Table",
     "Timeouts",
     "Transform",
     "Values",
     "Watcher",
+    "Wording",
     "Work",
     "absolute",
     "acts",

@@ -16,6 +16,15 @@ from .paths import absolute
 
 
 @frozen
+class Wording:
+    """What an application tells its users about a plugin that does not load."""
+
+    untrusted: str = "it comes from a place that is not trusted"
+    no_plugin: str | None = None
+    """Added to the error for a module that exports no Plugin."""
+
+
+@frozen
 class PluginEntry:
     """One item of a `plugins` list: a path, an installed name or a selector. A path is relative to `base`."""
 
@@ -27,6 +36,9 @@ class PluginEntry:
     required: bool = False
     error: str | None = None
     """Why the entry cannot be used, such as an unset variable in its options."""
+    unsupported: str | None = None
+    """Why it cannot run, if it looks like another language's. A bare name that is installed runs all the same."""
+    wording: Wording = Wording()
 
     @property
     def path(self) -> Path | None:
@@ -45,6 +57,9 @@ class PluginFolder:
 
     path: Path
     trusted: bool
+    unsupported: Mapping[Path, str] = field(factory=dict, hash=False)
+    """The plugins in it that are another language's, each with why it cannot run."""
+    wording: Wording = Wording()
 
 
 class Config(Protocol):

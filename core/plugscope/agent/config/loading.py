@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from plugscope.kernel import PluginEntry, PluginFolder, Seen, absolute
+from plugscope.kernel import PluginEntry, Seen, absolute
 from plugscope_api import LocationRef
 
 from ..settings import HostSettings
@@ -16,6 +16,7 @@ from .documents import Reader
 from .files import Files
 from .located import nearest, plain, shown
 from .merging import merge
+from .plugins import entry_of, folder_of, shared_modules
 from .records import DEFAULT_AGENT, Config, Document
 from .texts import Place, find_instructions, find_skills
 from .trust import Restriction, record_of
@@ -94,13 +95,15 @@ class Loading:
         files, folders = self._files, (*self._user, *self._nested)
         plugins = tuple(entry for document in self.documents for entry in _plugins(document))
         plugin_folders = tuple(
-            PluginFolder(f / name, trusted) for f, trusted in folders for name in ("plugin", "plugins")
+            folder_of(f / name, trusted, files.seen) for f, trusted in folders for name in ("plugin", "plugins")
         )
         skills = find_skills(files, self._skill_roots())
         levels = ((level, self._trusted) for level in self._levels)
         instructions = find_instructions(files, (*self._user, *levels), self._listed_instructions())
         discovered = (path for folder in plugin_folders for path in files.seen.entries(folder.path))
         for path in (*(folder for folder, _ in folders), *discovered, *filter(None, (entry.path for entry in plugins))):
+            files.protect(path)
+        for path in shared_modules(plugins, plugin_folders, files.seen):
             files.protect(path)
         for folder in (
             f / name for f, trusted in folders for name in ("tool", "tools") if files.reaches(f / name, trusted)
@@ -157,7 +160,8 @@ def _plugins(document: Document) -> Iterator[PluginEntry]:
     for index, item in enumerate(plain(document.data.get("plugins", []))):
         options, required = item.get("options"), item.get("required", False)
         error = document.unusable_plugins.get(index)
-        yield PluginEntry(item["package"], document.base, document.file, document.trusted, options, required, error)
+        entry = PluginEntry(item["package"], document.base, document.file, document.trusted, options, required, error)
+        yield entry_of(entry)
 
 
 def _sign_rules(document: Document) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
@@ -17,7 +15,6 @@ from plugscope_api import (
     HostClosed,
     Outcome,
     PluginClosed,
-    PluginDefect,
     PluginDegraded,
     PluginFailure,
     Unchanged,
@@ -67,13 +64,13 @@ class Starter(NamedTuple):
                 if not SpecifierSet(plugin.host).contains(VERSION):
                     raise ValueError(f"it needs plugscope {plugin.host}, and this is {VERSION}. Upgrade one of them.")
             phase = "options"
-            return self._options(plugin.options_type, {} if candidate.options is None else candidate.options)
+            return self._options(plugin.options_type, {} if (given := candidate.options) is None else given)
         except Exception as error:
             raise Refusal(phase, error) from None
 
     def _options(self, kind: type[Any] | None, given: object) -> object:
         if kind is None:
-            return _copied(given)
+            return given
         if isinstance(given, kind):
             return given
         try:
@@ -88,13 +85,6 @@ def require_layer(given: object) -> Layer[Any, Any, Any]:
             f"expected a Layer, not {type(given).__name__}: make one with `layer(Key).value(v)` or `.build(effect)`"
         )
     return given
-
-
-def _copied(options: Any) -> Any:
-    """So that a plugin that edits its options changes neither its revision nor another Location's."""
-    if type(options) is dict:
-        return {key: _copied(value) for key, value in options.items()}
-    return [_copied(item) for item in options] if type(options) is list else options
 
 
 class Instance(Member):
@@ -258,13 +248,5 @@ def failure_of(
 ) -> PluginFailure:
     """Adds the last place in the plugin's own code that the error came through."""
     cause = refusal.cause
-    home = candidate.home
-    file, line = None if candidate.module is None else str(home), None
-    inner = cause.__cause__ if isinstance(cause, PluginDefect) and cause.__cause__ else cause
-    places = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(inner.__traceback__)]
-    if isinstance(cause, SyntaxError) and cause.filename and cause.lineno:
-        places.append((cause.filename, cause.lineno))
-    for name, number in places:
-        if home is not None and Path(name).is_relative_to(home):
-            file, line = name, number
+    file, line = candidate.diagnose(cause)
     return PluginFailure(candidate.id, revision, refusal.phase, cause, cleanup, file, line)

@@ -3,68 +3,65 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from plugscope_api import PluginStatus
 
-from ..config import Config
+from ..config import Config, Wording
 from .seen import Seen
-from .snapshot import Snapshot, take
+from .snapshot import Snapshot, Snapshots
 
-_SCRIPTS = (".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs")
-_SCRIPT_FOLDER = ("package.json", "index.ts", "index.js")
-UNTRUSTED = "this project is not trusted; run `plugscope trust`, or pass --trust"
-NOT_PYTHON = "JavaScript and TypeScript plugins cannot run here"
 
-Found = Snapshot | PluginStatus
-"""A plugin to import, or the status of one that will not be."""
+class Found(NamedTuple):
+    """A plugin to import, and the path that led to it."""
+
+    path: Path
+    snapshot: Snapshot
+    wording: Wording
 
 
 class Scan(NamedTuple):
+    """What one look found: each plugin to import, or the status of one that will not be."""
+
     config: Config
-    discovered: Mapping[Path, Found]
-    named: Mapping[int, tuple[Path, Found]]
+    seen: Seen
+    discovered: Sequence[Found | PluginStatus]
+    named: Mapping[int, Found | PluginStatus]
     """For the entries of `config.plugins` that are paths, by position."""
+    other_folders: Sequence[Path]
+    """Those among the plugins that have no __init__.py. One may be a guard that is half written."""
 
 
 def scan(config: Config, seen: Seen) -> Scan:
-    """Blocks."""
-    discovered = {
-        path: _look(path, folder.trusted, seen)
-        for folder in config.plugin_folders
-        for path in seen.entries(folder.path)
-        if _is_plugin(path, seen)
-    }
+    """Blocks. Read the plugin files that a config leads to."""
+    snapshots = Snapshots(seen)
+
+    def look(path: Path, trusted: bool, unsupported: str | None, wording: Wording) -> Found | PluginStatus:
+        if unsupported or not trusted:
+            return idle(path.name if unsupported else path.stem, str(path), unsupported, wording)
+        return Found(path, snapshots.take(path), wording)
+
+    discovered, other_folders = [], []
+    for folder in config.plugin_folders:
+        for path in seen.entries(folder.path):
+            if path.name.startswith("_"):
+                continue
+            if path.suffix == ".py" or path in folder.unsupported or os.path.exists(seen.note(path / "__init__.py")):
+                discovered.append(look(path, folder.trusted, folder.unsupported.get(path), folder.wording))
+            elif folder.trusted and (os.path.isdir(path) or os.path.islink(path)):
+                other_folders.append(path)
     named = {
-        position: (path, _look(path, entry.trusted, seen))
+        position: look(named_path, entry.trusted, entry.unsupported, entry.wording)
         for position, entry in enumerate(config.plugins)
-        if (path := entry.path) is not None
+        if (named_path := entry.path) is not None
     }
-    return Scan(config, discovered, named)
+    return Scan(config, seen, discovered, named, other_folders)
 
 
-def idle(name: str, source: str, *, trusted: bool) -> PluginStatus:
-    """The status of a plugin that is not imported: unsupported if it is trusted, else held back."""
-    if trusted:
-        return PluginStatus(name, source, "external", "unsupported", imported=False, reason=NOT_PYTHON)
-    return PluginStatus(name, source, "external", "held_back", imported=False, reason=UNTRUSTED)
-
-
-def _look(path: Path, trusted: bool, seen: Seen) -> Found:
-    if _is_script(path):
-        return idle(path.name, str(path), trusted=True)
-    return take(path, seen) if trusted else idle(path.stem, str(path), trusted=False)
-
-
-def _is_plugin(path: Path, seen: Seen) -> bool:
-    if path.name.startswith("_"):
-        return False
-    return path.suffix == ".py" or _is_script(path) or os.path.exists(seen.note(path / "__init__.py"))
-
-
-def _is_script(path: Path) -> bool:
-    if path.suffix in _SCRIPTS:
-        return True
-    return not os.path.exists(path / "__init__.py") and any(os.path.exists(path / name) for name in _SCRIPT_FOLDER)
+def idle(name: str, source: str, unsupported: str | None, wording: Wording) -> PluginStatus:
+    """The status of a plugin that is not imported: unsupported if there is a reason, else held back."""
+    if unsupported:
+        return PluginStatus(name, source, "external", "unsupported", imported=False, reason=unsupported)
+    return PluginStatus(name, source, "external", "held_back", imported=False, reason=wording.untrusted)

@@ -18,8 +18,12 @@ def is_noise(name: str) -> bool:
 
 
 class Seen:
+    """The paths that one look read, listed or missed, each with a stamp of how it was."""
+
     def __init__(self) -> None:
         self.stamps: dict[str, Stamp] = {}
+        self.reported = False
+        """Whether the watcher has told of a change."""
         self._listed: set[str] = set()
 
     def note(self, path: Path) -> Path:
@@ -44,6 +48,7 @@ class Seen:
         return isinstance(stamp, tuple) and len(stamp) > 1
 
     def changed(self) -> bool:
+        """Whether any of the paths differs from its stamp."""
         return any(self._stamp(name) != stamp for name, stamp in self.stamps.items())
 
     def folders(self) -> set[str]:

@@ -13,6 +13,7 @@ from attrs import define
 
 from plugscope.log import logger
 from plugscope_runtime import Scope
+from plugscope_runtime.lowlevel import Latch
 
 from .seen import Seen
 
@@ -27,12 +28,15 @@ class _Follower:
     notify: Callable[[], object]
     folders: set[str] | None = None
     """None until the thread has met it."""
-    told: bool = False
 
 
 class Watcher:
+    """Follows the files of a Host's Locations. Its thread starts when there is first something to follow."""
+
     def __init__(self, scope: Scope, *, enabled: bool) -> None:
         self._followers: dict[object, _Follower] = {}
+        self._enabled = enabled
+        self._needed = Latch()
         self._stop = threading.Event()
         if enabled:
             # The thread's scope waits for it, so it must be told to stop before that scope closes.
@@ -41,12 +45,18 @@ class Watcher:
 
     def follow(self, key: object, seen: Seen, notify: Callable[[], object]) -> None:
         """Call `notify` once, when anything in `seen` changes. Replaces what `key` followed before."""
-        self._followers[key] = _Follower(seen, notify)
+        if self._enabled and seen.stamps:
+            self._followers[key] = _Follower(seen, notify)
+            self._needed.set()
+        else:
+            self.drop(key)
 
     def drop(self, key: object) -> None:
+        """Stop following what `key` followed."""
         self._followers.pop(key, None)
 
     async def _attend(self) -> None:
+        await self._needed.wait()
         await anyio.to_thread.run_sync(self._run, limiter=anyio.CapacityLimiter(1))
 
     def _run(self) -> None:
@@ -111,8 +121,9 @@ class Watcher:
     def _check(self, followers: Iterable[_Follower], paths: Iterable[str] = ()) -> None:
         for follower in followers:
             # Two writes within one tick of the file system's clock can leave the same stamp.
-            if not follower.told and (any(map(follower.seen.is_file, paths)) or follower.seen.changed()):
-                follower.told = True
+            seen = follower.seen
+            if not seen.reported and (any(map(seen.is_file, paths)) or seen.changed()):
+                seen.reported = True
                 anyio.from_thread.run_sync(follower.notify)
-            elif paths and follower.seen.folders() != follower.folders:
+            elif paths and seen.folders() != follower.folders:
                 follower.folders = None  # a folder has appeared on the way to a path that is still missing
