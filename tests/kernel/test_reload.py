@@ -169,3 +169,14 @@ async def test_one_watcher_serves_every_location(tmp_path):
             save(here.ref.directory, "v2")
         with anyio.fail_after(20):
             assert all([await serves(here, "v2") for here in locations])
+
+
+async def test_an_exclusive_plugin_that_is_restored_still_imports_its_own_helper(tmp_path):
+    package = PACKAGE.replace('"p")', '"p", exclusive=True)')
+    save_package(tmp_path, "v1")
+    write(tmp_path / ".plugscope/plugins/p/__init__.py", package)
+    async with opened(tmp_path) as (_, here):
+        save_package(tmp_path, "v2")
+        write(tmp_path / ".plugscope/plugins/p/__init__.py", package + "    1 / 0")
+        assert isinstance((await here.plugin.refresh())["p"].failure(), RolledBack)
+        assert (await here.tool.call("p")).content == "v1"

@@ -70,6 +70,7 @@ class Round:
         self._wanted: dict[str, Candidate] = {}
         self._restoring: dict[str, PluginFailure] = {}
         self._drained = False
+        self._stopped: list[Instance] = []
 
     async def run(
         self, candidates: list[Candidate], given: Mapping[Domain[Any, Any], Table], published: Callable[[], None]
@@ -94,6 +95,8 @@ class Round:
         finally:
             registry.draft = None
             registry.resume()
+            for instance in self._stopped:
+                instance.candidate.release()
         for instance in retired:
             await instance.stop_background()
         for instance in fresh:
@@ -150,6 +153,8 @@ class Round:
             late = TimeoutError(f"running work still held it after {seconds:g} s. It is tried again when that ends.")
             raise Refusal("drain", late)
         for other in others:
+            other.candidate.hold()  # it may have to be started again
+            self._stopped.append(other)
             await other.close()
 
     async def _reject_one(self, faults: Sequence[Fault]) -> bool:

@@ -81,7 +81,7 @@ class Candidate:
         return self.module.snapshot.shared.values() if self.module else ()
 
     def hold(self) -> None:
-        """Keep its module, if it has one, until `release`."""
+        """Keep its module, if it has one, until `release`. One that has been freed cannot be held again."""
         if self.module is not None:
             self.module.hold()
 

@@ -31,15 +31,19 @@ class Module:
         self.problems: tuple[Problem, ...] = ()
         self._users = 0
         self._free = free
+        self._freed = False
         # A task of the Host's, so that cancelling the Location that asked first does not fail the others.
         self.importing: Fiber[None, Any] = scope.spawn(self._import, seconds)
 
     def hold(self) -> None:
+        if self._freed:
+            raise RuntimeError(f"{self.snapshot.path} has been freed: hold a version for as long as it may be restored")
         self._users += 1
 
     def release(self) -> None:
         self._users -= 1
         if not self._users:
+            self._freed = True
             self.importing.interrupt()
             self._free(self)
 
