@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from plugscope_api import Replaced, RolledBack
-from tests.support import opened, status, until, write
+from tests.support import cli, opened, status, until, write
 
 PLUGIN = """
 from plugscope_api import Plugin, Tool
@@ -222,27 +222,21 @@ async def test_a_rebuilt_extension_asks_for_a_restart(tmp_path, file):
 
 
 @pytest.mark.parametrize(
-    ("top", "setup"),
-    [
-        ("import signal; signal.signal(signal.SIGUSR1, print)", "pass"),
-        ("import asyncio; asyncio.get_running_loop()", "pass"),
-        ("import sqlite3, probe; probe.db = sqlite3.connect(':memory:')", "probe.db.execute('select 1')"),
-    ],
+    "top", ["import signal; signal.signal(signal.SIGUSR1, print)", "import asyncio; asyncio.get_running_loop()"]
 )
-@pytest.mark.filterwarnings("ignore:.*(unclosed database|sqlite3.Connection)")
-async def test_a_top_level_that_needs_the_main_thread_is_told_to_move_into_setup(tmp_path, probe, top, setup):
-    save(tmp_path, top, setup)
+async def test_a_top_level_that_needs_the_main_thread_is_told_to_move_into_setup(tmp_path, top):
+    save(tmp_path, top)
     async with opened(tmp_path) as (_, here):
         assert "Move that code into setup" in str((await status(here, "p")).failure)
 
 
-@pytest.mark.filterwarnings("ignore:.*(unclosed database|sqlite3.Connection)")
-async def test_a_connection_that_only_a_later_call_would_fail_on_is_reported_at_once(tmp_path):
+def test_a_connection_of_the_top_level_is_reported_at_once_and_where_it_fails(tmp_path):
     top = """import sqlite3
 bound, closed = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
 free = sqlite3.connect(":memory:", check_same_thread=False)
 closed.close()"""
-    save(tmp_path, top)
-    async with opened(tmp_path) as (_, here):
-        [problem] = await here.plugin.problems()
-    assert "`bound`" in problem.message and "into setup" in problem.message
+    save(tmp_path, top, "bound.execute('select 1')")
+    done = cli("status", "--trust", cwd=tmp_path)  # nothing could close it in this process
+    shown = " ".join((done.stdout + done.stderr).split())
+    assert [name for name in ("bound", "closed", "free") if f"`{name}`" in shown] == ["bound"]
+    assert shown.count("Move that code into setup") == 2
