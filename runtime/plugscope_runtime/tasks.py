@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 
 import anyio
 
+from .tracing import get_tracer
+
 _Main = Callable[..., Coroutine[Any, Any, None]]
 # 3.12 has them too, but cannot take back a cancellation that one of them sends to its starter.
 _EAGER_TASKS = sys.version_info >= (3, 13)
@@ -47,8 +49,15 @@ def start_task(fn: _Main, *args: Any, eager: bool = False) -> object:
         return trio.lowlevel.spawn_system_task(fn, *args, context=copy_context())
     loop = asyncio.get_running_loop()
     if _EAGER_TASKS and eager and loop.get_task_factory() is None:
-        return asyncio.Task(fn(*args), loop=loop, eager_start=True)  # type: ignore[call-arg, unused-ignore]
+        if (watching := get_tracer()) is None:
+            return _start_eagerly(fn(*args), loop)
+        if watching.allows_eager():
+            return watching.starting(lambda work: _start_eagerly(work, loop), fn(*args))
     return _SureStart(fn, args)
+
+
+def _start_eagerly(work: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop) -> object:
+    return asyncio.Task(work, loop=loop, eager_start=True)  # type: ignore[call-arg, unused-ignore]
 
 
 class _SureStart:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
@@ -16,6 +16,12 @@ class Tracer(Protocol):
 
         `what` is the getter, the manager or the function that makes it, or the service's key.
         """
+
+    def allows_eager(self) -> bool:
+        """Whether a task that would start eagerly may. A sweep tries both ways."""
+
+    def starting(self, start: Callable[[Any], object], work: Coroutine[Any, Any, None]) -> object:
+        """Call `start` with `work`, or with what is to run in its place. The loop does not see an eager task start."""
 
     def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Any:
         """A finalizer is being added to `scope`. The result takes its place."""

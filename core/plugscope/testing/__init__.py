@@ -4,7 +4,6 @@ kit             Kit: a Host on a temporary project, which fails if anything outl
 scripted        a model and an approver that do as they are told, and record what they were asked
 hooks           the events that `Kit.fire` builds
 clock           moves the event loop's time
-leaks           threads, subprocesses, sockets and modules, beside the runtime's scopes and tasks
 trials          check: tries a plugin with no test written. It finds it by `sources`, sees into it by `probe`, and
                 reports `findings`
 """

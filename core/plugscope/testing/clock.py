@@ -13,7 +13,7 @@ from anyio.lowlevel import checkpoint
 from plugscope_runtime.lowlevel import running_trio
 from plugscope_runtime.testing.frames import suspended_frames, users_line
 
-from .leaks import PLUMBING
+from .findings import PLUMBING
 
 _SLACK = 1e-6  # so that ten sleeps of 0.1 s end within one second, whatever the rounding
 _QUIET_TURNS = 2

@@ -10,7 +10,8 @@ from attrs import Factory, define, frozen
 
 from plugscope_runtime.testing.frames import users_line
 
-from .leaks import PLUMBING
+PLUMBING = frozenset({"plugscope", "plugscope_api", "httpx2", "httpcore2"})
+"""The packages whose lines are passed over, to find the one in a plugin or its test."""
 
 Name = Literal["activate", "schemas", "replay", "reload", "rollback", "unload", "cancel"]
 
@@ -32,9 +33,22 @@ SHARED = (
 _RELEASING = MappingProxyType(
     {
         "task": "Start it with ctx.background or ctx.scope.spawn.",
+        "timer": "Cancel it in a finalizer: ctx.scope.defer(timer.cancel).",
+        "thread pool": "Enter it in the plugin's scope, which shuts it down: await ctx.scope.enter(pool).",
+        "thread job": "Have the job look at a flag that a finalizer sets, and wait for it there.",
         "thread": "Stop it and join it in a finalizer: ctx.scope.defer(stop).",
         "subprocess": "End it and wait for it in a finalizer: ctx.scope.defer(stop).",
         "socket": "Close it in a finalizer: ctx.scope.defer(sock.close).",
+        "file": "Close it in a finalizer: ctx.scope.defer(file.close).",
+        "pipe": "Close both of its ends in a finalizer.",
+        "descriptor": "Close whatever opened it in a finalizer.",
+        "temporary file": "Remove it in a finalizer: ctx.scope.defer(os.unlink, path).",
+        "temporary folder": "Make it with `await ctx.scope.enter(TemporaryDirectory)`.",
+        "log handler": "Remove it in a finalizer: ctx.scope.defer(logger.removeHandler, handler).",
+        "signal handler": "Put the one from before back in a finalizer. Signals are best left to the application.",
+        "environment variable": "Put it back in a finalizer.",
+        "working directory": "All plugins share it. Leave it alone, and use absolute paths.",
+        "finalizer": "Register it on ctx.scope, so that it runs when the plugin closes.",
         "module": "Import the plugin's own modules relatively: `from . import helper`.",
         "scope": "Make it with ctx.scope.child(), so that it closes with the plugin.",
     }
@@ -77,13 +91,14 @@ class Report:
 def of_leak(line: str, when: str | None) -> Fault:
     """From a line of a Recorder's faults. `when` says where setup was cancelled, if it was."""
     story = f"{when}, " if when else ""
-    found = re.fullmatch(r"still alive: (\w+) (.*?)(?: \((\S*/.*:\d+)\))?", line)
+    kinds = "|".join(_RELEASING)
+    found = re.fullmatch(rf"still (alive|changed): ({kinds})(.*?)(?: \(([^()]*?:\d+)(?:, through .*)?\))?", line)
     if found is None:
         return Fault(story + line, "Let cancellation through, and let each finalizer cope with a part-done setup.")
-    kind, name, where = found.groups()
-    name = re.sub(r"^\d+$|^Thread-\d+ ?", "", name)  # the numbers differ from one version to the next
-    mend = _AT_ONCE if when else _RELEASING.get(kind, _RELEASING["scope"])
-    return Fault(f"{story}{f'{kind} {name}'.strip()} is left alive", mend, where)
+    state, kind, name, where = found.groups()
+    # Numbers and made-up names differ from one version to the next.
+    name = "" if kind.startswith("temporary") else re.sub(r"^ \d+$|^ Thread(PoolExecutor)?-\d+", "", name)
+    return Fault(f"{story}{kind}{name} is left {state}", _AT_ONCE if when else _RELEASING[kind], where)
 
 
 def describe(error: BaseException) -> str:

@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from textwrap import dedent
 from typing import Any, TypedDict, Unpack
 
-import anyio
 from attrs import define, evolve, field
 
 from plugscope import Host, Location, Timeouts
@@ -17,11 +16,12 @@ from plugscope_api import Context, Plugin, PluginClosed, PluginDegraded, Reply
 from plugscope_api.domain import suggest
 from plugscope_runtime import Layer
 from plugscope_runtime.testing import Recorder
+from plugscope_runtime.testing.verdict import Verdict
 
 from ..log import trace
 from .clock import advance
+from .findings import PLUMBING
 from .hooks import event_for, point_named
-from .leaks import PLUMBING, Census, leaks
 from .scripted import Approver, ScriptedModel
 
 Source = Plugin[Any] | str | os.PathLike[str]
@@ -50,6 +50,8 @@ class Kit:
     approver: Approver = field(repr=False)
     crashes: Crashes
     """Each plugin id and error that the Host would only log: from a task, a replayed transform or a cleanup."""
+    recorder: Recorder = field(repr=False)
+    """All that the test and its plugins have started."""
 
     advance = staticmethod(advance)
 
@@ -60,14 +62,13 @@ class Kit:
 
         Raises AssertionError on entering if a plugin does not start, and on leaving if one crashed or leaked.
         """
-        tolerate = options.get("tolerate", ())
-        async with watched(*plugins, **options) as (kit, recorder):
+        async with watched(*plugins, **options) as (kit, leaks):
             for status in await kit.here.plugin.list():
                 if status.failure is not None:
                     raise AssertionError(str(status.failure)) from status.failure.cause
             yield kit
         faults = [f"{id} crashed:\n{trace(error).rstrip()}" for id, error in kit.crashes]
-        if faults := [*faults, *leaks(recorder.faults(), tolerate)]:
+        if faults := [*faults, *leaks]:
             raise AssertionError("\n  ".join(["The test did not end cleanly:", *faults]))
 
     def write(self, path: str, content: object) -> Path:
@@ -91,8 +92,8 @@ class Kit:
 @asynccontextmanager
 async def watched(
     *plugins: Source, code: Collection[Path] = (), **options: Unpack[KitOptions]
-) -> AsyncIterator[tuple[Kit, Recorder]]:
-    """A Kit that judges nothing, and the Recorder that holds its leaks after the block."""
+) -> AsyncIterator[tuple[Kit, list[str]]]:
+    """A Kit that raises nothing, and a list that has a line for each leak after the block."""
     if unknown := options.keys() - KitOptions.__optional_keys__:
         name = min(unknown)
         raise TypeError(f"a Kit has no option {name!r}.{suggest(name, sorted(KitOptions.__optional_keys__))}")
@@ -105,15 +106,14 @@ async def watched(
         config["plugins"] = [*map(str, named), *config.get("plugins", ())]
     services = options.get("services")
 
-    with TemporaryDirectory(prefix="plugscope-") as name, Recorder(ignore=PLUMBING) as recorder:
+    with TemporaryDirectory(prefix="plugscope-") as name:
         scratch = Path(name).resolve()
         (project := scratch / "project").mkdir()
         for path, content in options.get("files", {}).items():
             _write(project, path, content)
-        census = Census(
-            recorder, [project, *code, *(each for each in named if isinstance(each, Path))], options.get("tolerate", ())
-        )
+        unloads = [project, *code, *(each for each in named if isinstance(each, Path))]
         crashes: Crashes = []
+        leaks: list[str] = []
         model, approver = ScriptedModel(scratch), Approver()
         opening = (Host.open if services is None else Host.using(services).open)(
             plugins=[_listener(crashes), model.plugin, *defined],
@@ -125,13 +125,14 @@ async def watched(
             ask=approver,
             timeouts=options.get("timeouts", Timeouts()),
         )
-        try:
-            with census.counting():
+        with Recorder(ignore=PLUMBING, unloads=unloads) as recorder:
+            recorder.holders.append(scratch)
+            try:
                 async with opening as host:
-                    yield Kit(host, await host.location(project), project, model, approver, crashes), recorder
-        finally:
-            with anyio.CancelScope(shield=True):
-                await census.settle()
+                    here = await host.location(project)
+                    yield Kit(host, here, project, model, approver, crashes, recorder), leaks
+            finally:
+                leaks += await Verdict(recorder, options.get("tolerate", ())).reach_async()
 
 
 def _listener(crashes: Crashes) -> Plugin:

@@ -14,8 +14,7 @@ from plugscope_runtime import Layer, layer
 from plugscope_runtime.lowlevel import awaitable, is_pending
 from plugscope_runtime.testing.frames import running_frames, users_line
 
-from .findings import describe
-from .leaks import PLUMBING
+from .findings import PLUMBING, describe
 
 Shapes = dict[str, Any]
 """Records by id, as `shape` gives them."""

@@ -1,7 +1,6 @@
 """check: puts a plugin through what a Host may do to it, with no test written."""
 
 import logging
-import os
 import time
 import traceback
 from collections.abc import AsyncIterator, Collection
@@ -18,13 +17,12 @@ from plugscope import Timeouts
 from plugscope.kernel import import_aside
 from plugscope_api import Domain, DuplicateId, Plugin, PluginFailure, PluginStatus, RestoreFailed, RolledBack
 from plugscope_runtime import Scope
-from plugscope_runtime.testing import Recorder, cancellation_sweep
+from plugscope_runtime.testing import cancellation_sweep
 from plugscope_runtime.testing.frames import package_of
 
 from .clock import advance
-from .findings import OUTSIDE, SHARED, STARTING, Fault, Name, Report, Trial, describe, of_leak, place
+from .findings import OUTSIDE, PLUMBING, SHARED, STARTING, Fault, Name, Report, Trial, describe, of_leak, place
 from .kit import Kit, KitOptions, watched
-from .leaks import PLUMBING, Census, leaks
 from .probe import Planted, Probe, Shapes, difference, shapes
 from .sources import Source, sources
 
@@ -49,28 +47,25 @@ class _Check:
         self._imports: Scope
 
     async def run(self) -> Report:
-        code, environment = [self._source.path] if self._source.path else [], dict(os.environ)
-        async with self._open(code) as recorder:
+        code = [self._source.path] if self._source.path else []
+        async with self._open(code) as leaks:
             started = await self._live()
         if started:
-            self._leaked(recorder.faults())
-            for name in sorted({name for name, _ in environment.items() ^ os.environ.items()}):
-                for what in leaks([f"the environment variable {name} stays changed"], self._tolerate):
-                    self._fault(what, "Put it back in a finalizer.")
+            self._leaked(leaks)
         if started and not any(trial.faults for trial in self._trials.values()):  # or each run would show those
             async with self._open(code):
                 await self._sweep()
         return Report(self._id, [evolve(each, summary="") if each.faults else each for each in self._trials.values()])
 
     @asynccontextmanager
-    async def _open(self, code: Collection[Path]) -> AsyncIterator[Recorder]:
+    async def _open(self, code: Collection[Path]) -> AsyncIterator[list[str]]:
         def elsewhere(record: logging.LogRecord) -> bool:  # what this Host would log is planted, or is in the report
             return str(self._kit.directory) not in record.getMessage()
 
-        async with watched(code=code, **self._kit_options) as (self._kit, recorder), Scope() as self._imports:
+        async with watched(code=code, **self._kit_options) as (self._kit, leaks), Scope() as self._imports:
             logging.getLogger("plugscope").addFilter(elsewhere)
             self._imports.defer(logging.getLogger("plugscope").removeFilter, elsewhere)
-            yield recorder
+            yield leaks
 
     async def _live(self) -> bool:
         """One life, from the first import to unloading. Says whether it started."""
@@ -173,22 +168,18 @@ class _Check:
                 await host.unregister(self._id)
                 await host.settled()
 
-        async def program(recorder: Recorder) -> None:
+        async def program() -> None:
             if time.monotonic() > give_up:
                 return
-            census = Census(recorder, tolerate=self._tolerate)
-            with census.counting():
-                async with Scope() as scope:
-                    scope.defer(census.settle)
-                    # Unlike the first imports, this one is known to end, and is never left behind.
-                    probe = Probe(self._configured(await anyio.to_thread.run_sync(self._source.load, scope)))
-                    scope.defer(unload, probe)
-                    await host.register(probe.plugin)
+            async with Scope() as scope:
+                # Unlike the first imports, this one is known to end, and is never left behind.
+                probe = Probe(self._configured(await anyio.to_thread.run_sync(self._source.load, scope)))
+                scope.defer(unload, probe)
+                await host.register(probe.plugin)
 
         try:
-            runs = await cancellation_sweep(program, patience=30, ignore=PLUMBING)
+            runs = await cancellation_sweep(program, patience=30, tolerate=self._tolerate, ignore=PLUMBING)
         except AssertionError as error:
-            self._trial.summary = "stopped at a leak that is tolerated"
             self._leaked(str(error).split("\n  ")[1:], f"when cancelled at {stopped}" if stopped else "when cancelled")
         else:
             partly = f"; stopped after {SWEEP_SECONDS} s, short of the end" if time.monotonic() > give_up else ""
@@ -242,7 +233,7 @@ class _Check:
         self._fault(f"it failed in {failure.phase}: {describe(failure.cause)}", mend, place(failure.cause))
 
     def _leaked(self, faults: Collection[str], when: str | None = None) -> None:
-        self._trial.faults += dict.fromkeys(of_leak(line, when) for line in leaks(faults, self._tolerate))
+        self._trial.faults += dict.fromkeys(of_leak(line, when) for line in faults)
 
 
 def _is_about_a_schema(error: BaseException) -> bool:

@@ -1,12 +1,79 @@
-"""Finds the user's line among the frames of the runtime and the event loop."""
+"""Finds the user's line among the frames of the standard library, the event loop, the test runner and libraries."""
 
 import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
-_PLUMBING = ("plugscope_runtime", "anyio", "asyncio", "trio", "outcome", "contextlib")
+_PLUMBING = frozenset({"plugscope_runtime", "plugscope_pytest", "anyio", "trio", "outcome", *sys.stdlib_module_names})
+_LOOPS = ("asyncio.events", "asyncio.runners", "trio._core._run")
+_LOOP_FUNCTIONS = ("Handle._run", "Runner.run", "unrolled_run")
+# Whatever these make they clean up themselves, after the test or when the process ends.
+_CARETAKERS = (
+    "_pytest.", "pluggy.", "pytest_asyncio.", "pytest_timeout.", "anyio.to_process.", "multiprocessing.forkserver.",
+    "multiprocessing.heap.", "multiprocessing.resource_tracker.", "multiprocessing.util.",
+)  # fmt: skip
+
+
+class Line(NamedTuple):
+    package: str
+    file: str
+    number: int
+
+    @property
+    def installed(self) -> bool:
+        return "site-packages" in self.file or "dist-packages" in self.file
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+class Trail(NamedTuple):
+    """How the code got here: each package's innermost line, innermost first."""
+
+    lines: tuple[Line, ...] = ()
+    by_caretaker: bool = False
+    importing: str | None = None
+    """The module whose top level this is, if that is a library's or if other code imported it."""
+
+    def origin(self, ignore: Collection[str] = ()) -> str | None:
+        """The user's own line, and the installed library's through which it acted."""
+        lines = [line for line in self.lines if line.package not in ignore]
+        own = next((line for line in lines if not line.installed), None)
+        if own is None:
+            return str(lines[0]) if lines else None
+        return str(own) if own is lines[0] else f"{own}, through {lines[0]}"
+
+
+def trail_of(frames: Iterable[FrameType], before: Trail | None = None) -> Trail:
+    """`frames` are innermost first. `before` led to the start of their task or thread."""
+    lines: dict[str, Line] = {}
+    by_caretaker, importing, top_level = False, None, None
+    for frame in frames:
+        module = frame.f_globals.get("__name__")
+        package, is_caretaker = _sort(module if type(module) is str else "")
+        if is_caretaker:
+            by_caretaker = not lines
+            break
+        if package is not None:
+            importing = importing or top_level
+            if package not in lines:
+                lines[package] = Line(package, frame.f_code.co_filename, frame.f_lineno)
+        if top_level is None and (back := frame.f_back) and back.f_globals.get("__name__") == "importlib._bootstrap":
+            top_level = module if frame.f_code.co_name == "<module>" else None
+            importing = top_level if package is None or lines[package].installed else None
+    for line in before.lines if before else ():
+        lines.setdefault(line.package, line)
+    return Trail(tuple(lines.values()), by_caretaker, importing or (before.importing if before else None))
+
+
+@cache
+def _sort(module: str) -> tuple[str | None, bool]:
+    """The module's package unless that is plumbing, and whether it is a caretaker."""
+    package = module.partition(".")[0]
+    return None if package in _PLUMBING else package, f"{module}.".startswith(_CARETAKERS)
 
 
 def package_of(frame: FrameType) -> str:
@@ -15,16 +82,15 @@ def package_of(frame: FrameType) -> str:
 
 def users_line(frames: Iterable[FrameType], ignore: Collection[str]) -> str | None:
     """The first of `frames` that is neither plumbing nor in a package to `ignore`."""
-    for frame in frames:
-        if package_of(frame) not in (*_PLUMBING, *ignore):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    return None
+    return next((str(line) for line in trail_of(frames).lines if line.package not in ignore), None)
 
 
 def running_frames() -> Iterator[FrameType]:
-    """The current task's frames, innermost first."""
+    """The current task's or thread's frames, innermost first."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_qualname not in ("Handle._run", "Runner.run", "unrolled_run"):
+    while frame is not None:
+        if frame.f_globals.get("__name__") in _LOOPS and frame.f_code.co_qualname in _LOOP_FUNCTIONS:
+            return
         yield frame
         frame = frame.f_back
 

@@ -1,18 +1,24 @@
 """Records what a block acquires and releases."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, Self
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal, Self
 
 from attrs import frozen
 
-from ..effects import is_pending, name_of, steps
-from ..fiber import Fiber
-from ..scope import Alive, Scope
-from ..tasks import is_interruption
+from ..scope import Alive
 from ..tracing import tracer
-from .frames import package_of, running_frames, users_line
-from .loop import Watch, current_task
+from . import processes, temporary, threads, timers  # noqa: F401  # importing a detector registers its spies
+from .blocks import Block, Thing, attempt, blocks, here, note
+from .claims import drop_claims
+from .descriptors import Descriptors
+from .loops import running_task
+from .modules import survey_modules
+from .scopes import Watch
+from .settings import SETTINGS
+from .spies import spying
+from .tasks import survey_tasks
 
 
 @frozen
@@ -30,8 +36,8 @@ class Resource:
         self.what = what
         self.released = False
         self._recorder = recorder
-        self._held = recorder._held.setdefault((what.kind, owner), {})
-        self._held[self] = None
+        self._owner: object = what.kind, owner
+        recorder._held.setdefault(self._owner, {})[self] = None
         recorder.events.append(Event("acquired", what))
 
     def release(self) -> None:
@@ -40,42 +46,63 @@ class Resource:
 
     def _check_turn(self) -> None:
         if self.released:
-            self._recorder._faults.append(f"released twice: {self.what}")
-        elif (newest := next(reversed(self._held))) is not self:
-            self._recorder._faults.append(f"released out of order: {self.what} before {newest.what}")
+            self._recorder.misdeeds.append(f"released twice: {self.what}")
+        elif (newest := next(reversed(self._recorder._held[self._owner]))) is not self:
+            self._recorder.misdeeds.append(f"released out of order: {self.what} before {newest.what}")
 
     def _finish(self) -> None:
-        self.released = True
-        self._held.pop(self, None)
+        if not self.released:
+            del (held := self._recorder._held[self._owner])[self]
+            if not held:
+                del self._recorder._held[self._owner]
+        self.released, self._owner = True, None
         self._recorder.events.append(Event("released", self.what))
 
 
-class Recorder:
-    """In a `with` block, sees every scope, finalizer and task that the block and its tasks create.
+class Recorder(Block):
+    """In a `with` block, sees all that the block, its tasks and its threads start, open or change. It judges nothing.
 
-    Each has an origin: the innermost line that is outside the runtime and the top-level packages in `ignore`.
+    Each thing has an origin: the innermost line that is outside the standard library, the event loop, the runtime and
+    the top-level packages in `ignore`. A module from a file or folder in `unloads` must not stay imported.
     """
 
-    def __init__(self, *, ignore: Collection[str] = ()) -> None:
+    def __init__(self, *, ignore: Collection[str] = (), unloads: Collection[Path] = ()) -> None:
+        super().__init__(ignore)
         self.events: list[Event] = []
+        self.misdeeds: list[str] = []
         self._held: dict[object, dict[Resource, None]] = {}  # by owner, oldest first
-        self._faults: list[str] = []
-        self._tracer = _Tracer(self, ignore)
+        self._unloads = unloads
+        self._surveys: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(Watch(on_start=self._tracer.task_started).installed())
-            self._tracer.outer = tracer.get()
-            stack.callback(tracer.reset, tracer.set(self._tracer))
-            self._stop = stack.pop_all().close
+            stack.enter_context(spying())
+            stack.callback(lambda: _be_inside(*blocks()))  # by then without this one, in whichever context that is
+            stack.callback(drop_claims)
+            stack.enter_context(self.opened())
+            self.opener = id(running_task())
+            self.include_caller()
+            self._surveys = [survey_tasks(self), survey_modules(self, self._unloads)]
+            self.descriptors = Descriptors(self)
+            self._surveys.append(self.descriptors)
+            self._stop = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        with self._stop:
+            self.left()
+            self._surveys = []
+
+    def include_caller(self) -> None:
+        """Count what the running task does from now on, though the block was entered in another."""
+        _be_inside(*dict.fromkeys([*blocks(), self]))
 
     def acquire(self, name: str, *, owner: object = None) -> Resource:
         """Declare that something was acquired. Resources that need no order among them take different owners."""
-        return Resource(self, Alive("resource", name, origin=self._tracer.here()), owner)
+        attempt("resource", name, trail := here())
+        resource = self._hold(Alive("resource", name, origin=trail.origin(self.ignore)), owner)
+        note(Thing("resource", name, id(resource), lambda: not resource.released), ([self], trail))
+        return resource
 
     def order(self, kind: Literal["resource", "finalizer"] = "resource") -> list[str]:
         """The events of one kind in short: `["+db", "+cache", "-cache", "-db"]`."""
@@ -83,90 +110,25 @@ class Recorder:
         return [sign[event.action] + event.what.name for event in self.events if event.what.kind == kind]
 
     def alive(self) -> list[Alive]:
-        """The scopes that are open, the tasks that are running, and all that has not been released."""
-        return [*self._tracer.alive(), *(resource.what for held in self._held.values() for resource in held)]
+        """All that has not ended, been closed or been put back."""
+        return [*map(self.describe, self.left())]
 
     def faults(self) -> list[str]:
         """A line for each thing that is still alive, or was released twice or out of order."""
-        return [*self._faults, *(f"still alive: {thing}" for thing in self.alive())]
+        return [*self.misdeeds, *map(self.fault, self.left())]
+
+    def left(self) -> list[Thing]:
+        for survey in self._surveys:
+            survey()
+        return [thing for thing in self.things.copy().values() if thing.is_left()]
+
+    def fault(self, thing: Thing) -> str:
+        line = f"still {'changed' if thing.kind in SETTINGS else 'alive'}: {self.describe(thing)}"
+        return line.replace(f"{thing.kind}  (", f"{thing.kind} (", 1).rstrip()  # some have no name
+
+    def _hold(self, what: Alive, owner: object) -> Resource:
+        return Resource(self, what, owner)
 
 
-@contextmanager
-def no_leaks(*, ignore: Collection[str] = ()) -> Iterator[Recorder]:
-    """Record a block of async code, and raise an AssertionError that lists its faults, if it has any."""
-    with Recorder(ignore=ignore) as recorder:
-        yield recorder
-    if faults := recorder.faults():
-        raise AssertionError("\n  ".join(["The block did not clean up:", *faults]))
-
-
-class _Tracer:
-    """A Recorder's side of `tracing.Tracer`. It passes everything on to the tracer of an enclosing block."""
-
-    def __init__(self, recorder: Recorder, ignore: Collection[str]) -> None:
-        self.outer: Any = None
-        self._recorder = recorder
-        self._ignore = ignore
-        self._origins: dict[object, str | None] = {}
-        self._foreign_tasks: dict[Any, Any] = {}
-
-    def here(self) -> str | None:
-        # A task that runs none of the user's code, like a context manager's, answers to the line that started it.
-        return users_line(running_frames(), self._ignore) or self._origins.get(current_task())
-
-    def origin(self, thing: object) -> str | None:
-        return self._origins.get(thing) or (self.outer.origin(thing) if self.outer else None)
-
-    def task_started(self, task: Any, coroutine: Any) -> None:
-        self._origins[task] = self.here()
-        if coroutine.cr_frame and package_of(coroutine.cr_frame) != "plugscope_runtime":  # ours are seen as fibers
-            self._foreign_tasks[task] = coroutine
-
-    def created(self, thing: Any) -> None:
-        self._origins[thing] = self.here()
-        if self.outer:
-            self.outer.created(thing)
-
-    def attempting(self, kind: Literal["acquisition", "layer build"], what: object) -> None:
-        pass
-
-    def registered(self, scope: Any, finalizer: Callable[..., Any]) -> Callable[..., Any]:
-        resource = Resource(self._recorder, Alive("finalizer", name_of(finalizer), origin=self.here()), scope)
-        fn = self.outer.registered(scope, finalizer) if self.outer else finalizer
-
-        def recorded(*args: Any) -> Any:
-            resource._check_turn()
-            result = None
-            try:
-                result = fn(*args)
-            finally:
-                if not is_pending(result):
-                    resource._finish()
-            return rest_of(result) if is_pending(result) else result
-
-        def rest_of(pending: Any) -> Generator[Any, Any, None]:
-            try:
-                yield from steps(pending)
-            except BaseException as error:
-                if not is_interruption(error):  # its scope reports an error; one that was cut short stays alive
-                    resource._finish()
-                raise
-            resource._finish()
-
-        recorded.__qualname__ = resource.what.name
-        self._origins[recorded] = resource.what.origin
-        return recorded
-
-    def alive(self) -> Iterator[Alive]:
-        for thing, origin in self._origins.items():
-            if isinstance(thing, Scope) and not thing.closed:
-                yield Alive("scope", thing.name, origin=origin)
-            elif isinstance(thing, Fiber) and thing.exit is None:
-                yield Alive("task", thing.name, origin=origin)
-            elif thing in self._foreign_tasks and self._foreign_tasks[thing].cr_frame is not None:
-                yield Alive("task", _task_name(thing, self._foreign_tasks[thing]), origin=origin)
-
-
-def _task_name(task: Any, coroutine: Any) -> str:
-    name: str = task.get_name() if hasattr(task, "get_name") else task.name
-    return name_of(coroutine) if name.startswith("Task-") or name == "None" else name
+def _be_inside(*recorders: Block) -> None:
+    tracer.set(Watch(*recorders) if recorders else None)  # type: ignore[arg-type]

@@ -1,0 +1,214 @@
+"""no_leaks finds every kind of leak with its line, and blames a block for nothing else."""
+
+import asyncio
+import gc
+import inspect
+import logging
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from contextlib import ExitStack, asynccontextmanager
+
+import anyio
+import pytest
+
+from plugscope_runtime import Scope
+from plugscope_runtime.testing import no_leaks
+from tests.leaks import planted
+from tests.runtime.common import asyncio_only
+from tests.support import until, write
+
+
+def here():
+    return f"{__file__}:{inspect.currentframe().f_back.f_lineno}"
+
+
+@asynccontextmanager
+async def planting(folder, plants=None):
+    """Gives a function that plants the leaks. They are all ended afterwards."""
+    async with Scope() as scope:
+        ends = []
+        try:
+            yield lambda: ends.extend(plant(folder) for plant in plants or planted.possible())
+        finally:
+            for end in ends:
+                scope.defer(end)
+
+
+async def test_every_kind_of_leak_is_reported_once_with_its_line_and_put_back_if_that_is_safe(tmp_path):
+    directory, plants = os.getcwd(), planted.possible()
+    async with planting(tmp_path) as plant:
+        with pytest.raises(AssertionError) as caught, no_leaks() as recorder:
+            plant()
+        faults = str(caught.value).splitlines()[1:]
+        for each in plants:
+            line = re.escape(f" ({planted.line_of(each)})") if planted.line_of(each) else ""
+            pattern = f"  still {planted.REPORTED_AS[each]}{line}"
+            assert any(re.fullmatch(pattern, fault) for fault in faults), f"{each.__name__} is not in {caught.value}"
+        assert len(faults) == len(plants) and "s3cret" not in str(caught.value)
+
+        def left():
+            return {thing.kind for thing in recorder.things.values() if thing.is_alive()} - {"task"}
+
+        unsafe = {"scope", "thread", "thread pool", "thread job", "file", "pipe", "descriptor", "temporary file"}
+        await until(lambda: left() <= unsafe)
+        assert os.getcwd() == directory and "PLANTED" not in os.environ
+        assert signal.getsignal(signal.SIGUSR2) == signal.SIG_DFL and not logging.getLogger("planted").handlers
+
+
+async def test_nothing_that_was_ended_is_reported(tmp_path):
+    async with no_leaks(), planting(tmp_path) as plant:
+        plant()
+
+
+async def test_a_block_is_not_blamed_for_what_other_tasks_and_threads_start_meanwhile(tmp_path):
+    inside, thread_may_go, ends = anyio.Event(), threading.Event(), []
+    (other := tmp_path / "other").mkdir()
+
+    def in_a_thread():
+        thread_may_go.wait()
+        kinds = planted.file, planted.from_c, planted.plain_socket, planted.pipe, planted.child, planted.thread
+        ends.extend(plant(other) for plant in kinds)
+
+    async def in_a_task():
+        await inside.wait()
+        plant()
+
+    (thread := threading.Thread(target=in_a_thread, daemon=True)).start()
+    async with planting(tmp_path) as plant, Scope() as scope:
+        task = scope.spawn(in_a_task)
+        with no_leaks():
+            inside.set()
+            await task.join()
+        with no_leaks():
+            thread_may_go.set()
+            thread.join()
+        for end in ends:
+            end()
+
+
+async def test_of_two_blocks_that_overlap_only_the_leaky_one_fails(tmp_path):
+    steps = [anyio.Event() for _ in range(3)]
+
+    async def leaky():
+        async with planting(tmp_path, [planted.file, planted.environment]) as plant:
+            with pytest.raises(AssertionError, match="(?s)PLANTED.*log.txt"), no_leaks():
+                steps[0].set()
+                await steps[1].wait()
+                plant()
+                steps[2].set()
+                await clean.join()
+
+    async def innocent():
+        await steps[0].wait()
+        with no_leaks():
+            steps[1].set()
+            await steps[2].wait()
+
+    async with Scope() as scope:
+        clean = scope.spawn(innocent)
+        await scope.spawn(leaky).join()
+
+
+async def test_what_a_worker_thread_opens_has_the_line_that_asked_for_it(tmp_path):
+    with pytest.raises(AssertionError) as caught, no_leaks():
+        file, line = await anyio.open_file(tmp_path / "log", "w"), here()
+    await file.aclose()
+    assert str(caught.value).endswith(f"still alive: file {tmp_path}/log ({line})")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="this Python has no eager tasks")
+@asyncio_only
+async def test_a_task_that_was_started_eagerly_and_by_hand_has_the_line_at_which_it_waits():
+    lines = []
+
+    async def wait():
+        await (lines.append(here()) or asyncio.Event().wait())
+
+    with pytest.raises(AssertionError) as caught, no_leaks():
+        task = asyncio.Task(wait(), loop=asyncio.get_running_loop(), eager_start=True)
+    assert str(caught.value).endswith(f".wait ({lines[0]})")
+    await asyncio.wait([task])
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_plain_code_is_checked_and_a_loop_that_closes_does_not_hide_its_tasks(backend):
+    async def main():
+        planted.task(None)
+
+    with pytest.raises(AssertionError, match=f"task .*{planted.line_of(planted.task)}"), no_leaks():
+        anyio.run(main, backend=backend)
+
+
+@asyncio_only
+async def test_a_leaked_connection_is_closed_without_harm_to_its_loop_and_one_that_is_closing_is_no_leak():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with pytest.raises(AssertionError, match="still alive: socket"), no_leaks():
+            reader, leaked = await asyncio.open_connection(*server.getsockname())
+        assert await reader.read() == b"" and leaked.is_closing()
+        with no_leaks():
+            _, writer = await asyncio.open_connection(*server.getsockname())
+            writer.close()
+        await writer.wait_closed()
+
+
+def test_what_is_tolerated_is_left_alone_and_the_block_around_does_not_report_it():
+    with ExitStack() as stack, no_leaks(), no_leaks(tolerate=["variable PLANTED", "thread poller"]):
+        stack.callback(planted.thread(None))
+        stack.callback(lambda: os.environ.pop("PLANTED"))
+        planted.environment(None)
+
+
+def test_what_a_module_makes_as_it_is_imported_and_what_pytest_will_undo_are_no_leaks(tmp_path, monkeypatch):
+    write(tmp_path / "has_a_log.py", "log = open(__file__)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with no_leaks():
+        import has_a_log
+
+        monkeypatch.setenv("PLANTED", "1")
+        monkeypatch.chdir(tmp_path)
+    sys.modules.pop("has_a_log").log.close()
+    assert has_a_log.log.closed
+
+
+async def test_a_block_can_be_entered_in_a_scope():
+    async with Scope() as scope:
+        await scope.enter(no_leaks)
+
+
+async def test_being_watched_keeps_nothing_from_being_freed():
+    class Value:
+        def close(self): ...
+
+    async def make():
+        async with Scope() as scope:
+            scope.defer((value := Value()).close)
+        return value
+
+    with no_leaks():
+        async with Scope() as scope:
+            weak = weakref.ref(await scope.spawn(make).join())
+        await anyio.lowlevel.checkpoint()
+        gc.collect()
+        assert weak() is None
+
+
+def test_nothing_is_changed_before_the_first_block_or_after_the_last():
+    program = """if True:
+        import asyncio, gc, logging, os, socket, subprocess, threading
+        owners = os, asyncio.BaseEventLoop, asyncio.Runner, logging.Logger, socket.socket, threading.Thread
+        def state():
+            return [dict(vars(owner)) for owner in owners], [*gc.callbacks]
+        before = state()
+        from plugscope_runtime.testing import no_leaks
+        assert state() == before
+        with no_leaks():
+            assert state() != before
+        assert state() == before
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
