@@ -56,10 +56,17 @@ class Catch(Generic[X]):
                 make_typed(error)
             raise
 
+    # A handler that requires nothing has overloads of its own: to pyright, `R | R2` is Unknown if both are Never.
+    @overload
+    def recover(self, effect: Effect[A, X, R], handler: Callable[[X], Effect[B, E2]], /) -> Effect[A | B, E2, R]: ...
     @overload
     def recover(
         self, effect: Effect[A, X, R], handler: Callable[[X], Effect[B, E2, R2]], /
     ) -> Effect[A | B, E2, R | R2]: ...
+    @overload
+    def recover(
+        self, effect: Effect[A, X | E, R], handler: Callable[[X], Effect[B, E2]], /
+    ) -> Effect[A | B, E | E2, R]: ...
     @overload
     def recover(
         self, effect: Effect[A, X | E, R], handler: Callable[[X], Effect[B, E2, R2]], /

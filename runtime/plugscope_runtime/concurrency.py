@@ -38,6 +38,12 @@ R5 = TypeVar("R5")
 R6 = TypeVar("R6")
 _Any = Effect[Any, Any, Any]
 
+MYPY = False
+"""True to mypy, which needs a type variable for each effect's errors, or it would join them to their base class.
+
+pyright needs one for all: to it, `E | E2` is Unknown if both are Never.
+"""
+
 
 class _Contest:
     """Runs tasks until one of them decides the result, or fails. The rest are cancelled."""
@@ -67,6 +73,32 @@ class _Contest:
             self._spare -= 1
             if self._spare < 0:
                 self.decide(result)
+
+
+if not MYPY:
+
+    @overload
+    def gather(a: Effect[A, E, R], b: Effect[B, E, R], /) -> Effect[tuple[A, B], E, R]: ...
+    @overload
+    def gather(a: Effect[A, E, R], b: Effect[B, E, R], c: Effect[C, E, R], /) -> Effect[tuple[A, B, C], E, R]: ...
+    @overload
+    def gather(
+        a: Effect[A, E, R], b: Effect[B, E, R], c: Effect[C, E, R], d: Effect[D, E, R], /
+    ) -> Effect[tuple[A, B, C, D], E, R]: ...
+    @overload
+    def gather(
+        a: Effect[A, E, R], b: Effect[B, E, R], c: Effect[C, E, R], d: Effect[D, E, R], f: Effect[F, E, R], /
+    ) -> Effect[tuple[A, B, C, D, F], E, R]: ...
+    @overload
+    def gather(
+        a: Effect[A, E, R],
+        b: Effect[B, E, R],
+        c: Effect[C, E, R],
+        d: Effect[D, E, R],
+        f: Effect[F, E, R],
+        g: Effect[G, E, R],
+        /,
+    ) -> Effect[tuple[A, B, C, D, F, G], E, R]: ...
 
 
 @overload
@@ -120,6 +152,16 @@ def _gather(effects: list[_Any], limit: int | None, shape: Callable[[Any], Any])
     if effects:
         yield from steps(contest.hold("gather", [lazy(work)] * min(limit or len(effects), len(effects))))
     return shape(values[index] for index in range(len(effects)))
+
+
+if not MYPY:
+
+    @overload
+    def race(a: Effect[A, E, R], b: Effect[B, E, R], /, *, until_success: bool = False) -> Effect[A | B, E, R]: ...
+    @overload
+    def race(
+        a: Effect[A, E, R], b: Effect[B, E, R], c: Effect[C, E, R], /, *, until_success: bool = False
+    ) -> Effect[A | B | C, E, R]: ...
 
 
 @overload

@@ -12,7 +12,7 @@ from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from opcode import opmap
 from traceback import walk_tb
 from types import GeneratorType, coroutine
-from typing import Any, Generic, Never, ParamSpec
+from typing import Any, Generic, Never, ParamSpec, overload
 
 from returns.primitives.exceptions import UnwrapFailedError
 from returns.result import Result
@@ -27,7 +27,15 @@ E_co = TypeVar("E_co", covariant=True, default=Never)
 R_co = TypeVar("R_co", covariant=True, default=Never)
 
 
-class Op(Generic[E_co, R_co]):
+class _Slots(Generic[E_co, R_co]):
+    """An `Op`'s two parameters, each in a tuple, where `_Nothing` can match it."""
+
+
+_Nothing = tuple[bytes] | tuple[range]
+"""Matches only `tuple[Never]`. That itself would match a type variable too, which mypy would then fix as Never."""
+
+
+class Op(_Slots[tuple[E_co], tuple[R_co]], Generic[E_co, R_co]):
     """Carries an effect's errors and requirements in a generator's yield type. Never instantiated."""
 
 
@@ -67,8 +75,26 @@ class Effect(Generic[A_co, E_co, R_co]):
         return f"<Effect {name_of(self._fn)}(), which runs by `yield from` or `await`>"
 
 
-def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A, E, R]]:
-    """Make calling a generator function return an Effect."""
+# The last overload says it all. The others are for mypy, which loses a generic function's own type variables whenever
+# it solves one of ours as Never.
+@overload
+def effect(fn: Callable[P, Generator[_Slots[_Nothing, _Nothing], Any, A]]) -> Callable[P, Effect[A]]: ...
+@overload
+def effect(fn: Callable[P, Generator[_Slots[_Nothing, tuple[R]], Any, A]]) -> Callable[P, Effect[A, Never, R]]: ...
+@overload
+def effect(fn: Callable[P, Generator[_Slots[tuple[E], _Nothing], Any, A]]) -> Callable[P, Effect[A, E]]: ...
+@overload
+def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A, E, R]]: ...
+def effect(fn: Callable[P, Generator[Any, Any, Any]]) -> Callable[P, Effect[Any, Any, Any]]:
+    """Make calling a generator function return an Effect.
+
+        @effect
+        def price(item: str) -> Gen[int, NotFound, Need[Db]]:
+            db = yield from need(Db)
+            return (yield from db.price(item))
+
+    Its annotation is `Gen[value, errors, requirements]`, and a type checker holds its body to that.
+    """
     if iscoroutinefunction(fn) or isasyncgenfunction(fn):
         raise TypeError(f"@effect takes a generator function: write `def {name_of(fn)}`, and `yield from wait(...)`")
     if has_plain_yield(fn):
@@ -76,7 +102,7 @@ def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A
     body = fn if isgeneratorfunction(fn) else _checked(fn)
 
     @wraps(fn)
-    def describe(*args: P.args, **kwargs: P.kwargs) -> Effect[A, E, R]:
+    def describe(*args: P.args, **kwargs: P.kwargs) -> Effect[Any, Any, Any]:
         return Effect(body, args, kwargs)
 
     return describe

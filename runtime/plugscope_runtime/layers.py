@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import Any, Generic, Never, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from .building import Build, Table
 from .closing import inside
@@ -37,7 +37,7 @@ class Services(Generic[Out]):
         self.table = table
         self._scope = scope
 
-    def __getitem__(self, key: type[S] | Callable[..., S]) -> S:
+    def __getitem__(self, key: TypeForm[S] | Callable[..., S]) -> S:
         if self._scope.closed or (self._scope.closing and not self._scope._waits_for(inside.get())):
             raise refusal(self._scope)
         if key not in self.table:
@@ -224,6 +224,6 @@ class LayerFor(Generic[S]):
         return Layer(Service(self._key, effect))
 
 
-def layer(key: type[S] | Callable[..., S]) -> LayerFor[S]:
+def layer(key: TypeForm[S] | Callable[..., S]) -> LayerFor[S]:
     """Start a layer that provides `key`: follow it with `.value(service)` or `.build(effect)`."""
     return LayerFor(key)

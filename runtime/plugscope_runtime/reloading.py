@@ -90,7 +90,11 @@ class Reloadable(Generic[Out, In]):
         return f"<Reloadable {', '.join(map(name_of, self._keys))}: version {self._serving}>"
 
 
-def reloadable(layer: Layer[Out, E, R], /) -> Effect[Reloadable[Out, R], E, R | Scope]:
+@overload
+def reloadable(layer: Layer[Out, E, Never], /) -> Effect[Reloadable[Out], E, Scope]: ...  # type: ignore[overload-overlap]
+@overload
+def reloadable(layer: Layer[Out, E, R], /) -> Effect[Reloadable[Out, R], E, R | Scope]: ...
+def reloadable(layer: Layer[Any, Any, Any], /) -> Effect[Any, Any, Any]:
     """Build `layer` in the current Scope, as the first version of services that can be replaced.
 
         clients = yield from reloadable(client_layer(token))

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar
 
 from attrs import frozen
+from typing_extensions import TypeForm
 
 from .effects import Effect, is_pending, lazy, name_of, steps
 
@@ -79,8 +80,8 @@ ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=N
 get_ambient, set_ambient = ambient.get, ambient.set
 
 
-def need(key: type[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:
-    """The service that a Layer provides for `key`: a class, a Protocol or an ABC."""
+def need(key: TypeForm[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:
+    """The service that a Layer provides for `key`: a class, a Protocol, an ABC or a NewType."""
     return lazy(_need, key)
 
 

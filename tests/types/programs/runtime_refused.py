@@ -3,20 +3,31 @@ from typing import Never
 import anyio
 
 from plugscope_runtime import (
+    Emit,
     Gen,
+    Keyed,
     Need,
+    Pool,
+    Reloadable,
     Scope,
+    Stream,
+    background,
     catch,
     defer,
     effect,
     fail,
     fork,
     gather,
+    keyed,
     layer,
     need,
+    pool,
     race,
+    reloadable,
     retry,
     run,
+    stream,
+    succeed,
     timeout,
 )
 
@@ -83,6 +94,41 @@ async def a_layer_with_an_unmet_input() -> None:
     await run((config | db).provide(user("a")))  # refused: Config
     await run(config.into(db).provide(need(Config)))  # refused: Config
     db.open()  # refused: Config
+
+
+@effect
+def resources(
+    clocks: Reloadable[Need[Clock]], dbs: Keyed[str, Need[Db], OSError], pooled: Pool[Db, Denied]
+) -> Gen[None]:
+    yield from reloadable(clock)  # refused: Scope
+    yield from keyed(lambda key: clock)  # refused: Scope
+    yield from pool(succeed(1), size=1)  # refused: Scope
+    yield from background(check())  # refused: Scope
+    yield from clocks.provide(need(Db))  # refused: Db
+    yield from clocks.replace(config)  # refused: Config
+    yield from dbs.provide("a", need(Db))  # refused: OSError
+    yield from dbs.evict(1)  # refused: str
+    yield from pooled.borrow()  # refused: Denied
+
+
+@effect
+def streams(rows: Stream[int, Denied], endless: Stream[int], emit: Emit[int]) -> Gen[None, NotFound]:
+    yield from rows.next(None)  # refused: Denied
+    yield from endless.next()  # refused: EndOfStream
+    yield from emit("one")  # refused: int
+    yield from stream(lambda emit: succeed(None))  # refused: Scope
+
+
+@effect
+def edges() -> Gen[None, Never, Need[Db] | Need[Clock] | Scope]:
+    yield from catch(OSError).call(print)  # refused: OSError
+    yield from catch(OSError).enter(anyio.Lock)  # refused: OSError
+    yield from catch(NotFound).map(user("a"), KeyError)  # refused: KeyError
+    yield from catch(NotFound, OSError).recover(everything(), lambda _: succeed(0))  # refused: Denied
+
+
+async def a_replacement_with_an_unmet_input(dbs: Reloadable[Need[Db]]) -> None:
+    await run(dbs.replace(db))  # refused: Config
 
 
 def wrong_implementations() -> None:
