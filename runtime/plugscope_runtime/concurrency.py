@@ -48,7 +48,9 @@ pyright needs one for all: to it, `E | E2` is Unknown if both are Never.
 class _Contest:
     """Runs tasks until one of them decides the result, or fails. The rest are cancelled."""
 
-    def __init__(self, spare: int = 0) -> None:
+    def __init__(self, effects: Iterable[_Any], spare: int = 0) -> None:
+        for effect in effects:
+            effect._excuse()
         self.over = Latch()
         self._spare = spare  # how many may fail without ending it
         self._result: Result[Any, Any] = Success(None)
@@ -138,7 +140,7 @@ def gather(*effects: Any, limit: int | None = None) -> _Any:
 
 
 def _gather(effects: list[_Any], limit: int | None, shape: Callable[[Any], Any]) -> Generator[Any, Any, Any]:
-    contest, queue = _Contest(), enumerate(effects)
+    contest, queue = _Contest(effects), enumerate(effects)
     values: dict[int, Any] = {}
 
     def work() -> Generator[Any, Any, None]:
@@ -186,7 +188,7 @@ def race(*effects: Any, until_success: bool = False) -> _Any:
 
 
 def _race(racers: list[_Any], spare: int) -> Generator[Any, Any, Any]:
-    contest = _Contest(spare)
+    contest = _Contest(racers, spare)
 
     def try_to_win(racer: _Any) -> Generator[Any, Any, None]:
         value = yield from racer
@@ -233,9 +235,8 @@ def retry(
     """
     if attempts < 1 or min(delay, max_delay) < 0 or not 0 <= jitter <= 1:
         raise ValueError("retry needs at least 1 attempt, delays of 0 or more, and a jitter from 0 to 1")
-    attempt = catch(Exception)(lazy(all_or_nothing, effect, effect))
 
-    def retrying() -> Generator[Any, Any, Any]:
+    def retrying(attempt: _Any) -> Generator[Any, Any, Any]:
         pause = min(delay, max_delay)
         result = yield from attempt
         for _ in range(attempts - 1):
@@ -246,7 +247,7 @@ def retry(
             result = yield from attempt
         return (yield from from_result(result))
 
-    return lazy(retrying)
+    return lazy(retrying, catch(Exception)(lazy(all_or_nothing, effect, effect)))
 
 
 def uninterruptible(effect: Effect[A, E, R], /) -> Effect[A, E, R]:

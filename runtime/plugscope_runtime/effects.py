@@ -70,6 +70,12 @@ class Effect(Generic[A_co, E_co, R_co]):
                 raise TypeError("a Result is not an effect: write `yield from from_result(result)`") from error
             raise
 
+    def _excuse(self) -> None:
+        """Hear that it may rightly never run, as the loser of a race. A subclass can report those that are dropped."""
+        for each in (*self._args, *self._kwargs.values()):
+            if isinstance(each, Effect):
+                each._excuse()
+
     def __repr__(self) -> str:
         # The arguments may be secrets, and this text is what an event loop prints after a bare `yield`.
         return f"<Effect {name_of(self._fn)}(), which runs by `yield from` or `await`>"
