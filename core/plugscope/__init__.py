@@ -1,23 +1,28 @@
-"""The plugin host. From the top floor down, and imports point down only:
+"""The plugin kernel, and the host for agents that is built on it. From the top down, and imports point down only:
 
-    cli, server, testing    front ends. They run plugins only through a Host
-    host, location          assembly: a Host is a Layer, and each Location a Layer in a child Scope
-    builtins                the internal plugins
-    context                 binds a plugin's Context to the services below
-    plugins, sessions       selection, import and activation; the step loop and its history
-    tools, models           the one call path; from a model's name to its reply
-    permission              rules and approvals
-    config, store, state    files to records; SQL; generations, leases, hooks and events
-    wire, schema            records as JSON; checking and structuring
-    the other modules       settings, logging, optional libraries, child processes, paths and text
+    cli, server, testing    front ends
+    agent                   Host: a Kernel with tools, permissions, models and sessions
+    kernel                  Kernel: plugins, their generations, hooks, events, storage and services
+    store                   SQLite and PostgreSQL
 
-Plugins import `plugscope_api`, not this.
+Plugins import `plugscope_api`, not this. The agent is loaded on first use, so a Kernel never pays for it.
 """
 
-from plugscope.kernel import VERSION as __version__
-from plugscope.kernel import Timeouts
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from .host import Host
-from .location import Location
+from .kernel import VERSION as __version__
+from .kernel import Extension, Kernel, Timeouts
 
-__all__ = ["Host", "Location", "Timeouts", "__version__"]
+__all__ = ["Extension", "Host", "Kernel", "Location", "Timeouts", "__version__"]
+
+if TYPE_CHECKING:
+    from plugscope_api import Location
+
+    from .agent.host import Host
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("Host", "Location"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(".agent.host", __name__), name)

@@ -1,31 +1,22 @@
 """What a plugin imports. Nothing here does I/O.
 
-    plugin, context        Plugin.define, and the Context that setup is given
-    domain, hooks, event   the three mechanisms: transforms say what exists, hooks adjust, events observe
-    activation             outcomes and status
-    port                   the one seam between all this and a host
+    plugin, context, uses       Plugin.define, the BaseContext that setup is given, and services between plugins
+    domain, hooks, event        the three mechanisms: transforms say what exists, hooks adjust, events observe
+    activation                  outcomes and status
+    storage, rpc, explain       the kernel's other surfaces
+    surface, operation, action  how a surface is declared, and what its methods return
+    port                        the one seam between all this and the kernel
+    agent                       Context, and the agent's surfaces, records and errors
 
-Every other module is one attribute of the Context, with its records, hook events and errors.
+Every public name is imported from here. The agent's are loaded on first use, so a Kernel's plugins never pay for them.
 """
 
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .action import *
 from .activation import *
-from .agent.agents import *
-from .agent.command import *
-from .agent.integration import *
-from .agent.mcp import *
-from .agent.message import *
-from .agent.model import *
-from .agent.permission import *
-from .agent.reference import *
-from .agent.session import *
-from .agent.session_events import *
-from .agent.session_hooks import *
-from .agent.shell import *
-from .agent.skill import *
-from .agent.tool import *
-from .agent.vcs import *
-from .agent.websearch import *
-from .agent.worktree import *
 from .context import *
 from .domain import *
 from .errors import *
@@ -33,8 +24,27 @@ from .event import *
 from .explain import *
 from .hooks import *
 from .location import *
+from .operation import *
 from .plugin import *
 from .port import *
 from .rpc import *
 from .secrets import *
 from .storage import *
+from .surface import *
+from .uses import *
+
+if TYPE_CHECKING:
+    from .agent import *
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return __dir__()
+        if not name[0].isupper() or not hasattr(agent := import_module(".agent", __name__), name):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(agent, name)
+
+    def __dir__() -> list[str]:
+        import_module(".agent", __name__)
+        ours = [module for name, module in sys.modules.copy().items() if name.startswith(f"{__name__}.")]
+        return sorted(name for module in ours for name in getattr(module, "__all__", ()))

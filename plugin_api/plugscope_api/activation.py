@@ -5,30 +5,31 @@ from __future__ import annotations
 import builtins
 import traceback
 from collections.abc import Mapping
-from typing import Literal, Never
+from typing import Literal, Never, Protocol
 
-from attrs import Attribute, field, frozen
+from attrs import Attribute, Factory, field, frozen
 from returns.result import Result
 
 from plugscope_runtime import Effect
 
 from .errors import ConfigError, DuplicateId, Problem
 from .event import Event
-from .port import Surface, operation
+from .operation import after_setup, remote
+from .surface import Surface
 
 __all__ = [
     "Outcome", "PluginClosed", "PluginDegraded", "PluginFailure", "PluginSettled", "PluginStatus", "Replaced",
-    "RestoreFailed", "RolledBack", "StartFailed", "Started", "Stopped", "Unchanged",
+    "RestoreFailed", "RolledBack", "StartFailed", "Started", "Stopped", "Unchanged", "Waiting",
 ]  # fmt: skip
 
-Phase = Literal["import", "version", "options", "drain", "layer", "setup", "transform"]
+Phase = Literal["import", "version", "options", "services", "drain", "layer", "setup", "transform"]
 PluginOrigin = Literal["internal", "sdk", "external"]
-PluginState = Literal["active", "degraded", "failed", "disabled", "held_back", "unsupported"]
+PluginState = Literal["active", "degraded", "waiting", "failed", "disabled", "held_back", "unsupported"]
 
 
 @frozen
 class Started:
-    """A revision counts the versions of one plugin that a Location has tried, from 1."""
+    """A plugin that was not serving does now. Its `revision` counts the versions that a Location has tried, from 1."""
 
     id: str
     revision: int
@@ -36,6 +37,8 @@ class Started:
 
 @frozen
 class Replaced:
+    """A new version serves in place of the `previous` one, because it or one of its providers has changed."""
+
     id: str
     revision: int
     previous: int
@@ -43,19 +46,27 @@ class Replaced:
 
 @frozen
 class Unchanged:
+    """The version that was serving still does, and nothing was run."""
+
     id: str
     revision: int
 
 
 @frozen
 class Stopped:
+    """The plugin was removed or disabled, and `revision` no longer serves."""
+
     id: str
     revision: int
 
 
 @frozen
 class PluginFailure:
-    """`revision` failed in `phase`. `file` and `line` are the last place in the plugin's own code that `cause` left."""
+    """Why a `revision` is not serving: the plugin `culprit` failed in `phase`, with `cause`.
+
+    The culprit is the plugin itself, unless it was changing along with one that failed. `file` and `line` are the last
+    place in the culprit's own code that the cause left.
+    """
 
     id: str
     revision: int
@@ -64,9 +75,11 @@ class PluginFailure:
     cleanup_errors: tuple[BaseException, ...] = ()
     file: str | None = None
     line: int | None = None
+    culprit: str = field(default=Factory(lambda self: self.id, takes_self=True), kw_only=True)
 
     @property
     def traceback(self) -> str:
+        """The cause's traceback, as Python would print it."""
         return "".join(traceback.format_exception(self.cause))
 
     def __str__(self) -> str:
@@ -76,22 +89,40 @@ class PluginFailure:
         return "\n  ".join([f"{self.id}: {self._headline()}", *details.splitlines()])
 
     def _headline(self) -> str:
-        return f"failed in {self.phase}, so it is not serving."
+        return f"{self._what('')}, so it is not serving."
+
+    def _what(self, subject: str) -> str:
+        return f"{subject if self.culprit == self.id else f'{self.culprit} '}failed in {self.phase}"
 
 
 @frozen
 class StartFailed(PluginFailure):
-    """Nothing serves."""
+    """The plugin failed, and no version of it serves."""
+
+
+@frozen
+class Waiting(PluginFailure):
+    """The plugin uses services that nobody provides. It starts by itself once somebody does.
+
+    `keys` are their names. `serving` is the older revision that goes on meanwhile, if there is one.
+    """
+
+    keys: tuple[str, ...] = field(kw_only=True)
+    serving: int | None = field(default=None, kw_only=True)
+
+    def _headline(self) -> str:
+        meanwhile = "it is not serving" if self.serving is None else f"revision {self.serving} is still serving"
+        return f"waiting for {', '.join(self.keys)}, so {meanwhile}."
 
 
 @frozen
 class RolledBack(PluginFailure):
-    """The old version serves."""
+    """The new version failed, or one that was changing along with it did. The old revision is still `serving`."""
 
     serving: int = field(kw_only=True)
 
     def _headline(self) -> str:
-        return f"the new version failed in {self.phase}, so revision {self.serving} is still serving."
+        return f"{self._what('the new version ')}, so revision {self.serving} is still serving."
 
 
 @frozen
@@ -102,7 +133,7 @@ class RestoreFailed(PluginFailure):
 
     def _headline(self) -> str:
         return (
-            f"the new version failed in {self.phase}, and revision {self.restore.revision} did not start again "
+            f"{self._what('the new version ')}, and revision {self.restore.revision} did not start again "
             f"({_summary(self.restore.cause)}), so nothing is serving."
         )
 
@@ -115,15 +146,18 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {said}".removesuffix(": ")
 
 
-Outcome = Result[Started | Replaced | Unchanged | Stopped, StartFailed | RolledBack | RestoreFailed]
+Outcome = Result[Started | Replaced | Unchanged | Stopped, StartFailed | RolledBack | RestoreFailed | Waiting]
+"""What a round made of one plugin."""
 
 
 @frozen
 class PluginStatus:
-    """Every plugin that was found has a status, whether or not it was `imported` and is serving.
+    """How one plugin stands. Every plugin that was found has one, whether or not it was `imported` and is serving.
 
     `revision` is the one serving, and `failure` is why a newer one is not. `registered` names the records that it edits
     in each domain, and its `hooks`. `reason` says why it is degraded, disabled, held back or unsupported.
+
+    `provides`, `uses` and `waits_for` name services. `uses` gives each one's provider, or None where there is none.
     """
 
     id: str
@@ -136,6 +170,9 @@ class PluginStatus:
     registered: Mapping[str, tuple[str, ...]] = field(factory=dict)
     failure: PluginFailure | None = None
     reason: str | None = None
+    provides: tuple[str, ...] = ()
+    uses: Mapping[str, str | None] = field(factory=dict)
+    waits_for: tuple[str, ...] = ()
 
 
 @frozen
@@ -149,6 +186,8 @@ class PluginSettled(Event):
 
 @frozen
 class PluginDegraded(Event):
+    """A task or a transform of a serving plugin has crashed. The plugin goes on serving."""
+
     type = "plugin.degraded"
     id: str
     cause: BaseException
@@ -164,20 +203,22 @@ class PluginClosed(Event):
     errors: tuple[BaseException, ...]
 
 
-class Plugins(Surface):
-    name = "plugin"
+class PluginOperations(Protocol):
+    """The operations of `ctx.plugin`."""
 
-    @operation
+    @remote
     def list(self) -> Effect[builtins.list[PluginStatus], Never, Never]:
         """Every plugin, in the order in which their hooks and transforms run."""
-        return self._perform("list", ())
 
-    @operation
+    @remote
     def problems(self) -> Effect[builtins.list[Problem], Never, Never]:
         """What is wrong with this Location's files, ignored in them, or held back until it is trusted."""
-        return self._perform("problems", ())
 
-    @operation
+    @remote
+    @after_setup
     def refresh(self) -> Effect[dict[str, Outcome], ConfigError | DuplicateId, Never]:
         """Look at the files now, and give each plugin's outcome by its id."""
-        return self._perform("refresh", (ConfigError, DuplicateId))
+
+
+class Plugins(Surface, PluginOperations):
+    name = "plugin"

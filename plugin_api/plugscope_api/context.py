@@ -1,45 +1,32 @@
-"""Context: all that a plugin can do. Handle: the half of it that reads and acts, which an embedder has too."""
+"""BaseContext: all that a plugin can do in any Kernel. BaseHandle: the half that reads and acts, for an embedder."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, overload
+from typing import TYPE_CHECKING, Any, Generic, Never
 
 from typing_extensions import TypeVar
 
 from plugscope_runtime import Effect, Scope
-from plugscope_runtime.lowlevel import lazy
 
 from .activation import Plugins
-from .agent.agents import Agents, PluginAgents
-from .agent.command import Commands, PluginCommands
-from .agent.integration import Integrations, PluginIntegrations
-from .agent.mcp import McpServers, PluginMcpServers
-from .agent.model import Models, PluginModels, PluginProtocols, PluginProviders, Providers
-from .agent.permission import Permissions, PluginPermissions
-from .agent.reference import PluginReferences, References
-from .agent.session import PluginSessions, Sessions
-from .agent.shell import PluginShell
-from .agent.skill import PluginSkills, Skills
-from .agent.tool import PluginTools, Tools
-from .agent.vcs import PluginVcs, Vcs
-from .agent.websearch import PluginWebSearch, WebSearch
-from .agent.worktree import PluginWorktrees, Worktrees
 from .domain import Domain, Rec
 from .event import Events, PluginEvents
-from .explain import Explain
+from .explain import BaseExplain
 from .hooks import Hook, HookPoint
 from .location import LocationRef
-from .port import CustomDomain, CustomReader, Port, Registration, Surface
+from .port import PluginPort, Port, Registration
 from .rpc import PluginRpcs, Rpcs
 from .storage import Storage
+from .surface import Attached, CustomDomain, CustomReader, Surface, action, add_hook
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-__all__ = ["Context"]
+__all__ = ["BaseContext", "BaseHandle"]
 
+E = TypeVar("E")
 Ed = TypeVar("Ed")
 Ev = TypeVar("Ev")
 S = TypeVar("S")
@@ -47,114 +34,79 @@ Sf = TypeVar("Sf", bound=Surface)
 Options_co = TypeVar("Options_co", covariant=True, default=Mapping[str, Any])
 
 
-class Attached(Generic[Sf]):
-    """A Surface as an attribute, made on first use: most plugins touch two or three."""
-
-    def __init__(self, surface: type[Sf]) -> None:
-        self.surface = surface
-
-    @overload
-    def __get__(self, holder: None, kind: object) -> Attached[Sf]: ...
-    @overload
-    def __get__(self, holder: _OnPort, kind: object) -> Sf: ...
-    def __get__(self, holder: _OnPort | None, kind: object) -> object:
-        if holder is None:
-            return self
-        return holder.__dict__.setdefault(self.surface.name, self.surface(holder._port))
-
-
-def surfaces_of(holder: type) -> list[type[Surface]]:
-    """Those of Context or of Handle."""
-    return [each.surface for each in vars(holder).values() if isinstance(each, Attached)]
-
-
-class _OnPort:
+class _Common:
     _port: Port
 
-    def fire(self, point: HookPoint[Ev], event: Ev, /) -> Effect[Ev, Never, Never]:
-        """Run the hooks of your own HookPoint on `event`, and return it. A hook's refusal is raised."""
-        return lazy(self._port.firing, point, event)
-
-
-class Handle(_OnPort):
-    """The reads and actions of one Location."""
-
-    agent = Attached(Agents)
-    command = Attached(Commands)
-    event = Attached(Events)
-    explain = Attached(Explain)
-    integration = Attached(Integrations)
-    mcp = Attached(McpServers)
-    model = Attached(Models)
-    permission = Attached(Permissions)
+    explain = Attached(BaseExplain)
     plugin = Attached(Plugins)
-    provider = Attached(Providers)
-    reference = Attached(References)
-    rpc = Attached(Rpcs)
-    session = Attached(Sessions)
-    skill = Attached(Skills)
-    tool = Attached(Tools)
-    vcs = Attached(Vcs)
-    websearch = Attached(WebSearch)
-    worktree = Attached(Worktrees)
 
-    def __init__(self, port: Port) -> None:
+    def fire(self, point: HookPoint[Ev, E], event: Ev, /) -> Effect[Ev, E, Never]:
+        """Run the hooks of a HookPoint on `event`, and return it. A hook's refusal is a typed failure.
+
+        Raises Unavailable while a `required` plugin is not serving, unless the point only observes.
+        """
+        return action(self._port, point.errors, self._port.fire, point, event)
+
+    def surface(self, surface: Callable[[Any], Sf], /) -> Sf:
+        """A Surface that an extension defines, as a client of this Location."""
+        return surface(self._port)
+
+
+class BaseHandle(_Common):
+    """An embedder's handle on a Location: a Context's reads and actions. It stays good across eviction."""
+
+    event = Attached(Events)
+    rpc = Attached(Rpcs)
+
+    def __init__(self, port: Port, ref: LocationRef) -> None:
         self._port = port
+        self.ref = ref
+        """Which Location it is."""
 
     def domain(self, domain: Domain[Rec, Any], /) -> CustomReader[Rec]:
-        """Read your own Domain."""
+        """The records of your own Domain."""
         return CustomReader(self._port, domain)
 
-
-class PluginPort(Port, Protocol):
-    @property
-    def log(self) -> FilteringBoundLogger: ...
-    def service(self, key: Any) -> Any: ...
-    def background(self, fn: Callable[[], object]) -> Effect[Registration, Never, Never]: ...
-    def keep_alive(self) -> AbstractContextManager[None]: ...
+    def __repr__(self) -> str:
+        return f"<Location {self.ref}>"
 
 
-class Context(_OnPort, Generic[Options_co]):
-    """One running version of one plugin, in one Location. Its methods return Effects: `await` or `yield from` them."""
+class BaseContext(_Common, Generic[Options_co]):
+    """One running version of one plugin, in one Location. Its methods return Effects: `await` or `yield from` them.
 
-    agent = Attached(PluginAgents)
-    command = Attached(PluginCommands)
+    @Plugin.define("greeter")
+    async def plugin(ctx: BaseContext) -> None:
+        await ctx.hook(INCOMING, greet)
+        await ctx.storage.set("started", True)
+    """
+
     event = Attached(PluginEvents)
-    explain = Attached(Explain)
-    integration = Attached(PluginIntegrations)
-    mcp = Attached(PluginMcpServers)
-    model = Attached(PluginModels)
-    permission = Attached(PluginPermissions)
-    plugin = Attached(Plugins)
-    protocol = Attached(PluginProtocols)
-    provider = Attached(PluginProviders)
-    reference = Attached(PluginReferences)
     rpc = Attached(PluginRpcs)
-    session = Attached(PluginSessions)
-    shell = Attached(PluginShell)
-    skill = Attached(PluginSkills)
     storage = Attached(Storage)
-    tool = Attached(PluginTools)
-    vcs = Attached(PluginVcs)
-    websearch = Attached(PluginWebSearch)
-    worktree = Attached(PluginWorktrees)
 
     _port: PluginPort
 
     def __init__(
-        self, port: PluginPort, id: str, options: Options_co, location: LocationRef, scope: Scope, host_version: str
+        self, port: PluginPort, id: str, options: Options_co, location: LocationRef, host_version: str
     ) -> None:
         self._port = port
         self._options = options
         self.id = id
+        """The plugin's id."""
         self.location = location
-        self.scope = scope
+        """Where this version runs."""
         self.host_version = host_version
-        """plugscope's, such as "0.1.0"."""
+        """plugscope's version, such as "0.1.0"."""
 
     @property
     def options(self) -> Options_co:
+        """The plugin's options: an instance of its `options=` class, or else a mapping."""
         return self._options
+
+    @property
+    def scope(self) -> Scope:
+        """The Scope that owns this version's tasks and finalizers."""
+        return self._port.scope
 
     @property
     def log(self) -> FilteringBoundLogger:
@@ -168,7 +120,9 @@ class Context(_OnPort, Generic[Options_co]):
 
     def background(self, fn: Callable[[], object], /) -> Effect[Registration, Never, Never]:
         """Run `fn` from when this version is published until it is replaced, so that two never run at once."""
-        return self._port.background(fn)
+        if not callable(fn):
+            raise TypeError("ctx.background takes a function: pass `poll`, not `poll()`")
+        return action(self._port, (), self._port.background, fn)
 
     def keep_alive(self) -> AbstractContextManager[None]:
         """Keep the Location from being evicted for a `with` block."""
@@ -178,11 +132,11 @@ class Context(_OnPort, Generic[Options_co]):
         """Read and transform a Domain that an embedder defined."""
         return CustomDomain(self._port, domain)
 
-    def hook(self, point: HookPoint[Ev], hook: Hook[Ev], /) -> Effect[Registration, Never, Never]:
+    def hook(self, point: HookPoint[Ev, Any], hook: Hook[Ev], /) -> Effect[Registration, Never, Never]:
         """Hook a HookPoint that an embedder defined."""
         if not isinstance(point, HookPoint):
             raise TypeError('ctx.hook takes a HookPoint. Built-in hooks are on their domain: ctx.tool.hook("...", fn)')
-        return self._port.register(point, hook)
+        return add_hook(self._port, point, hook)
 
     def __repr__(self) -> str:
         return f"<Context of {self.id} in {self.location}>"

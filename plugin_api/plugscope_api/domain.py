@@ -10,7 +10,9 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, get_origin
 import attrs
 from typing_extensions import TypeVar
 
-__all__ = ["Domain", "Editor"]
+__all__ = ["BaseEditor", "Domain", "Editor"]
+
+PLAIN_TRANSFORM = "a transform must be a plain function: do slow work in setup, and let the transform use the result"
 
 
 class Record(Protocol):
@@ -48,11 +50,18 @@ class BaseEditor(Generic[Rec]):
         self._edits = edits
         self._read = read
         self._default = default
+        self._seen: set[str] | None = set()
+        """The ids that it has looked at, or None for all: it may have taken their callbacks."""
 
     def list(self) -> builtins.list[Rec]:
+        """Every record so far, in the order in which they were added."""
+        self._seen = None
         return [*self._live().values()]
 
     def get(self, id: str, /) -> Rec | None:
+        """The record with this id, if there is one so far."""
+        if self._seen is not None:
+            self._seen.add(id)
         return self._live().get(id)
 
     def add(self, record: Rec, /) -> None:
@@ -64,6 +73,7 @@ class BaseEditor(Generic[Rec]):
         self._edits.append(Edit("add", record.id, record))
 
     def remove(self, id: str, /) -> None:
+        """Remove the record with this id, if there is one."""
         self._live().pop(id, None)
         self._edits.append(Edit("remove", id))
 
@@ -112,6 +122,8 @@ class BaseEditor(Generic[Rec]):
 
 
 class Editor(BaseEditor[Rec]):
+    """The editor of a Domain that names no other. The type checker does not see the fields of its `update`."""
+
     def update(self, id: str, /, **fields: Any) -> None:
         """Change some fields of a record. A missing id changes nothing, unless the domain can `create` it."""
         self._update(id, fields)
@@ -122,7 +134,11 @@ Ed = TypeVar("Ed", default=Editor[Rec])
 
 @attrs.frozen(eq=False)
 class Domain(Generic[Rec, Ed]):
-    """A kind of record that plugins supply.
+    """A kind of record that plugins supply, by transforms. A record is a frozen attrs instance with an `id`.
+
+        PAGES = Domain("page", Page)
+        await ctx.domain(PAGES).transform(lambda pages: pages.add(Page("index")))   # in a plugin
+        await here.domain(PAGES).list()                                             # in the application
 
     `create` makes the record that an `update` of a missing id starts from. A `guarded` domain decides what is
     permitted: when a running plugin's transform throws, it keeps its whole last good value. Any other domain goes on

@@ -5,8 +5,16 @@ from __future__ import annotations
 from attrs import frozen
 
 __all__ = [
-    "ConfigError", "ContextClosed", "DuplicateId", "HostClosed", "NotReady", "PluginDefect", "Problem", "Unavailable",
+    "ConfigError", "ContextClosed", "DuplicateId", "HostClosed", "NotReady", "PluginDefect", "Problem", "Refusal",
+    "ServiceConflict", "Unavailable",
 ]  # fmt: skip
+
+
+class Refusal(Exception):
+    """The base of an error that its catcher takes for a verdict, as a tool's caller does a `ToolError`.
+
+    Out of a hook whose point does not list it in `errors`, it would pass for one, so there it is a `PluginDefect`.
+    """
 
 
 class NotReady(RuntimeError):
@@ -22,11 +30,15 @@ class PluginDefect(RuntimeError):
 
 
 class HostClosed(RuntimeError):
-    """The Host is closing or has closed."""
+    """The Kernel or Host is closing or has closed."""
 
 
 class Unavailable(RuntimeError):
-    """The internal plugin that serves this operation is disabled or has failed."""
+    """A plugin that this work needs is not serving: the one that provides the operation, or a `required` one."""
+
+
+class ServiceConflict(Exception):
+    """Two plugins provide one service, or some use each other's in a circle. The message names them and the keys."""
 
 
 @frozen

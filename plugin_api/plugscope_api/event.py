@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
-from typing import ClassVar, Never, Protocol, Self, TypeVar, overload
+from typing import ClassVar, Never, Protocol, Self, TypeVar, cast, overload
 
 from attrs import frozen
 
@@ -12,16 +12,32 @@ from plugscope_runtime import Effect
 
 from .hooks import Hook
 from .location import LocationRef
-from .port import Registration, Surface
+from .port import Registration
+from .surface import PluginSurface, Surface, action, registration
 
 __all__ = ["ConfigChanged", "DomainChanged", "Event", "EventStream", "Gap"]
 
 
+class _ClassName:
+    def __get__(self, event: object, kind: builtins.type[object]) -> str:
+        return kind.__name__
+
+
 @frozen
 class Event:
-    """Subscribe to a class to get its subclasses too. `type` is its name on the wire."""
+    """Something that has happened in a Location. Subscribe to a class to get its subclasses too.
 
-    type: ClassVar[str]
+        @frozen
+        class Joined(Event):
+            type = "chat.joined"
+            user: str
+
+        await ctx.event.emit(Joined(ctx.location, "ann"))
+
+    `type` is its name on the wire, by default that of its class.
+    """
+
+    type: ClassVar[str] = cast("str", _ClassName())
     location: LocationRef
 
 
@@ -45,6 +61,7 @@ class DomainChanged(Event):
 
 
 Ev = TypeVar("Ev", bound=Event)
+_OURS = f"{__package__}."
 Ev_co = TypeVar("Ev_co", covariant=True)
 _Kinds = builtins.type[Ev] | tuple[builtins.type[Ev], ...]
 
@@ -59,16 +76,28 @@ class EventStream(Protocol[Ev_co]):
     def close(self) -> None: ...
 
 
-class Events(Surface):
+class _Emitter(Surface):
     name = "event"
+
+    def emit(self, event: Event, /) -> Effect[None, Never, Never]:
+        """Send one of the application's own events to this Location's subscribers. It does not wait for them."""
+        if not isinstance(event, Event):
+            raise TypeError(f"emit takes an instance of a subclass of Event, not of {type(event).__name__}")
+        if own := next((kind for kind in type(event).__mro__[:-2] if kind.__module__.startswith(_OURS)), None):
+            raise TypeError(f"only plugscope emits a {own.__name__}. Define a subclass of Event of your own.")
+        return action(self._port, (), self._port.emit, event)
+
+
+class Events(_Emitter):
+    """`here.event`: a Location's events."""
 
     def subscribe(self, kind: _Kinds[Ev] = Event, /) -> Effect[EventStream[Ev], Never, Never]:  # type: ignore[assignment]
         """A stream of this Location's events of one class, or of several."""
-        return self._port.subscribe(kind, None, None)
+        return registration(self._port, self._port.stream, kind)
 
 
-class PluginEvents(Surface):
-    name = "event"
+class PluginEvents(_Emitter, PluginSurface):
+    """`ctx.event`: a Location's events, as a stream or for a handler."""
 
     @overload
     def subscribe(self, kind: _Kinds[Ev], /) -> Effect[EventStream[Ev], Never, Never]: ...
@@ -83,4 +112,6 @@ class PluginEvents(Surface):
 
         Events arrive while this version is the one serving. A gap goes to `on_gap`, or else to the log.
         """
-        return self._port.subscribe(kind, handler, on_gap)
+        if handler is None:
+            return registration(self._port, self._port.stream, kind)
+        return registration(self._port, self._port.subscribe, kind, handler, on_gap)

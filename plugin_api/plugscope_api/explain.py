@@ -1,19 +1,19 @@
-"""Why things are as they are: who set a record's fields, who runs a hook, and which rule decides."""
+"""Why things are as they are: who set a record's fields, and who runs a hook."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, Never
+from typing import Any, Literal, Never, Protocol
 
 from attrs import frozen
 
 from plugscope_runtime import Effect
 
-from .agent.permission import Decision, Verdict
 from .domain import Domain
-from .port import Surface, operation
+from .operation import remote
+from .surface import Surface
 
-__all__ = ["Change", "ExplainedHook", "ExplainedPermission", "ExplainedRecord", "HookSite", "NothingToExplain"]
+__all__ = ["Change", "ExplainedHook", "ExplainedRecord", "HookSite", "NothingToExplain"]
 
 
 class NothingToExplain(LookupError):
@@ -74,46 +74,22 @@ class ExplainedHook:
     hooks: tuple[HookSite, ...]
 
 
-@frozen
-class ExplainedPermission:
-    """`effect` is the strictest of the `decisions`, less the asks that are `approved` by an earlier "always".
+class ExplainOperations(Protocol):
+    """The operations of `ctx.explain`."""
 
-    `hooks` are the `evaluate` hooks that a real call would then meet. They may change the effect, and were not run.
-    """
-
-    effect: Verdict
-    agent: str | None
-    decisions: tuple[Decision, ...]
-    approved: tuple[Decision, ...] = ()
-    hooks: tuple[HookSite, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-class Explain(Surface):
-    """Reads what the host keeps anyway, so it costs nothing until it is asked. It runs no transform or hook."""
-
-    name = "explain"
-
-    @operation
+    @remote
     def record(self, domain: str, id: str) -> Effect[ExplainedRecord, NothingToExplain, Never]:
-        """Who added, changed or removed a record of a built-in domain, such as "agent", "tool" or "model"."""
-        return self._perform("record", (NothingToExplain,), domain, id)
+        """Who added, changed or removed a record of the domain with this name, such as "agent", "tool" or "model"."""
 
     def own_record(self, domain: Domain[Any, Any], id: str) -> Effect[ExplainedRecord, NothingToExplain, Never]:
         """As `record`, for your own Domain."""
-        return self._perform("own_record", (NothingToExplain,), domain, id)
 
-    @operation
+    @remote
     def hook(self, name: str) -> Effect[ExplainedHook, NothingToExplain, Never]:
         """Who runs at a hook point, such as "tool.execute.before". The end of a name will do: "execute.before"."""
-        return self._perform("hook", (NothingToExplain,), name)
 
-    @operation
-    def permission(
-        self, action: str, resource: str = "*", *, agent: str | None = None, session_id: str | None = None
-    ) -> Effect[ExplainedPermission, NothingToExplain, Never]:
-        """Which rules decide an action on a path, a shell command or any other resource. Nobody is asked.
 
-        Without `agent`, it is the session's, or else the default one.
-        """
-        return self._perform("permission", (NothingToExplain,), action, resource, agent, session_id)
+class BaseExplain(Surface, ExplainOperations):
+    """Reads what the host keeps anyway, so it costs nothing until it is asked. It runs no transform or hook."""
+
+    name = "explain"

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Never, TypeAlias, overload
 
 from attrs import frozen
+from typing_extensions import TypeVar
 
 __all__ = ["Hook", "HookPoint"]
 
 A = TypeVar("A")
 Ev = TypeVar("Ev")
+Ev2 = TypeVar("Ev2")
+E1 = TypeVar("E1", bound=Exception)
+E2 = TypeVar("E2", bound=Exception)
+E3 = TypeVar("E3", bound=Exception)
+E_co = TypeVar("E_co", covariant=True, default=Any)
 
 Eventually: TypeAlias = A | Awaitable[A] | Generator[Any, Any, A]
 """What a plain, coroutine or generator function returns. A plain one runs in place, so it must not block."""
@@ -19,9 +25,13 @@ Hook = Callable[[Ev], Eventually[None]]
 """A plain, coroutine or generator function that edits its event in place."""
 
 
-@frozen(eq=False)
-class HookPoint(Generic[Ev]):
-    """Hooks here run one after another on one mutable `event`.
+@frozen(eq=False, init=False)
+class HookPoint(Generic[Ev, E_co]):
+    """A place where plugins' hooks run, one after another, on one mutable `event`.
+
+        INCOMING = HookPoint("incoming", Message, errors=(Spam,))
+        await ctx.hook(INCOMING, refuse_spam)                       # in a plugin
+        result = await run(here.fire(INCOMING, Message("hi")))      # in the application: Result[Message, Spam]
 
     A hook may refuse the operation by raising one of `errors`. Any other exception is a defect of its plugin, and stops
     the operation too, unless the point only `observes`: then it is logged, and the other hooks still run.
@@ -29,5 +39,34 @@ class HookPoint(Generic[Ev]):
 
     name: str
     event: type[Ev]
-    errors: tuple[type[Exception], ...] = ()
-    observes: bool = False
+    errors: tuple[type[Exception], ...]
+    observes: bool
+
+    @overload
+    def __init__(
+        self: HookPoint[Ev2, Never], name: str, event: type[Ev2], errors: tuple[()] = (), observes: bool = False
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: HookPoint[Ev2, E1 | E2],
+        name: str,
+        event: type[Ev2],
+        errors: tuple[type[E1], type[E2]],
+        observes: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: HookPoint[Ev2, E1 | E2 | E3],
+        name: str,
+        event: type[Ev2],
+        errors: tuple[type[E1], type[E2], type[E3]],
+        observes: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: HookPoint[Ev2, E1], name: str, event: type[Ev2], errors: tuple[type[E1], ...], observes: bool = False
+    ) -> None: ...
+    def __init__(self, name: str, event: Any, errors: tuple[Any, ...] = (), observes: bool = False) -> None:
+        if not isinstance(errors, tuple):
+            raise TypeError(f"the errors of {name} are a tuple of exception classes, as in `errors=(Spam,)`")
+        self.__attrs_init__(name, event, errors, observes)

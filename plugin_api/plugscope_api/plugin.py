@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any, Generic, Never, overload
+from typing import TYPE_CHECKING, Any, Generic, Never, overload
 
 from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
@@ -11,8 +11,11 @@ from typing_extensions import TypeVar
 from plugscope_runtime import Layer, Op, Scope
 from plugscope_runtime.lowlevel import has_plain_yield
 
-from .context import Context
 from .secrets import SECRET
+
+if TYPE_CHECKING:
+    # The widest Context, so that a setup may be annotated with it or with BaseContext.
+    from .agent.context import Context
 
 __all__ = ["Plugin"]
 
@@ -20,14 +23,21 @@ Options = TypeVar("Options", default=Mapping[str, Any])
 Out = TypeVar("Out", default=Never)
 R = TypeVar("R", default=Never)
 R2 = TypeVar("R2")
+Out2 = TypeVar("Out2")
 R_co = TypeVar("R_co", covariant=True, default=Never)
 
-_OwnLayer = Layer[Out, Any, R] | Callable[[Context[Options]], Layer[Out, Any, R]]
+if TYPE_CHECKING:
+    _OwnLayer = Layer[Out, Any, R] | Callable[[Context[Options]], Layer[Out, Any, R]]
 
 
 @frozen
 class Plugin(Generic[R_co]):
-    """A plugin that requires the services `R` of its host. Make one with `Plugin.define`."""
+    """A definition of a plugin, which does nothing until a Kernel or a Host runs it. It requires their services `R`.
+
+    @Plugin.define("acme.filter", required=True)
+    async def plugin(ctx: BaseContext) -> None:
+        await ctx.hook(INCOMING, refuse_spam)
+    """
 
     id: str
     setup: Callable[[Context[Any]], Any] = field(repr=False)
@@ -37,7 +47,9 @@ class Plugin(Generic[R_co]):
     required: bool = False
     exclusive: bool = False
     host: str | None = None
+    provides: _OwnLayer[Any, Any, Any] | None = field(default=None, repr=False)
 
+    @overload
     @staticmethod
     def define(
         id: str,
@@ -47,12 +59,48 @@ class Plugin(Generic[R_co]):
         required: bool = False,
         exclusive: bool = False,
         host: str | None = None,
-    ) -> Definition[Options, Out, R]:
+    ) -> Decorator[Options, Out, R]: ...
+    @overload
+    @staticmethod
+    def define(
+        id: str,
+        *,
+        options: type[Options] | None = None,
+        layer: _OwnLayer[Out, R, Options] | None = None,
+        provides: _OwnLayer[Out2, Out, Options],
+        required: bool = False,
+        exclusive: bool = False,
+        host: str | None = None,
+    ) -> Decorator[Options, Out | Out2, R]: ...
+    @overload
+    @staticmethod
+    def define(
+        id: str,
+        *,
+        options: type[Options] | None = None,
+        layer: _OwnLayer[Out, R, Options] | None = None,
+        provides: _OwnLayer[Out2, Out | R2, Options],
+        required: bool = False,
+        exclusive: bool = False,
+        host: str | None = None,
+    ) -> Decorator[Options, Out | Out2, R | R2]: ...
+    @staticmethod
+    def define(
+        id: str,
+        *,
+        options: type[Any] | None = None,
+        layer: _OwnLayer[Any, Any, Any] | None = None,
+        provides: _OwnLayer[Any, Any, Any] | None = None,
+        required: bool = False,
+        exclusive: bool = False,
+        host: str | None = None,
+    ) -> Decorator[Any, Any, Any]:
         """Decorate a setup function: a generator function, or an async one, which may return a cleanup.
 
         options:    a class that the plugin's options are checked against and built as, before setup.
-        layer:      the plugin's own services, or a function from `ctx` to them.
-        required:   no selector disables the plugin, and tool calls are blocked while it is not serving.
+        layer:      the plugin's own services, or a function from `ctx` to them. `uses(Key)` is another plugin's.
+        provides:   the services that it gives to other plugins, or a function from `ctx` to them. They see `layer`.
+        required:   no selector disables the plugin, and nothing that it could guard runs while it is not serving.
         exclusive:  only one version can run at a time, so the old one stops before the new one starts.
         host:       the plugscope versions that it works with, such as ">=0.1,<1".
         """
@@ -62,7 +110,7 @@ class Plugin(Generic[R_co]):
             raise ValueError(f"{id!r} cannot be a plugin id: leave out spaces, '*' and a leading '-'")
         if isinstance(options, Mapping):
             raise TypeError("`options=` is the options' class. Give their values with `plugin.configure(options=...)`.")
-        return Definition(lambda setup: Plugin(id, setup, options, None, layer, required, exclusive, host))
+        return Decorator(lambda setup: Plugin(id, setup, options, None, layer, required, exclusive, host, provides))
 
     @overload
     def configure(self, *, options: object = None, required: bool | None = None) -> Plugin[R_co]: ...
@@ -84,8 +132,8 @@ class Plugin(Generic[R_co]):
         return evolve(self, **{name: value for name, value in given.items() if value is not None})
 
 
-class Definition(Generic[Options, Out, R]):
-    """The decorator that `Plugin.define` returns. It takes the Scope and the plugin's own layer out of its needs."""
+class Decorator(Generic[Options, Out, R]):
+    """What `Plugin.define` returns. It takes the Scope and the plugin's own layers out of what setup requires."""
 
     def __init__(self, make: Callable[[Any], Plugin[Any]]) -> None:
         self._make = make

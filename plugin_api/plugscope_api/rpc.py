@@ -9,17 +9,18 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from time import monotonic_ns
-from typing import Any, ClassVar, Generic, Never, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Never, Protocol, Self, TypeVar, overload
 
 from attrs import field, frozen
 
 from plugscope_runtime import Effect, Op, Scope
-from plugscope_runtime.lowlevel import lazy
 
-from .agent.tool import JsonSchema
+from .action import Line
 from .domain import Domain, Editor
 from .event import Event, EventStream, Gap
-from .port import Registration, Surface, operation
+from .operation import remote
+from .port import Registration
+from .surface import PluginSurface, Surface, registration
 
 __all__ = [
     "Method", "Rpc", "RpcCall", "RpcDescription", "RpcError", "RpcEvent", "RpcInvalid", "RpcServer", "RpcUnavailable",
@@ -30,6 +31,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 Data = TypeVar("Data")
 R = TypeVar("R", bound="Rpc")
+JsonSchema = Mapping[str, Any]
 
 
 class RpcError(Exception):
@@ -115,7 +117,7 @@ class Method(_Member, Generic[In, Out]):
     def __get__(self, client: Rpc | None, owner: object) -> object:
         if client is None:
             return self
-        return lambda input: client._rpcs._perform("call_typed", (RpcError,), client.id, self, input, client._caller)
+        return lambda input: client._rpcs._call_typed(client.id, self, input, client._caller)
 
 
 class Signal(_Member, Generic[Data]):
@@ -131,10 +133,10 @@ class Signal(_Member, Generic[Data]):
     def __get__(self, client: Rpc | None, owner: object) -> object:
         if client is None:
             return self
-        return lambda: lazy(self._subscribe, client)
+        return lambda: registration(client._rpcs._port, self._subscribe, client)
 
-    def _subscribe(self, client: Rpc) -> Generator[Any, Any, _Signals[Data]]:
-        return _Signals(client, self, (yield from client._rpcs._port.subscribe(RpcEvent, None, None)))
+    async def _subscribe(self, client: Rpc, line: Line) -> _Signals[Data]:
+        return _Signals(client, self, await client._rpcs._port.stream(RpcEvent, line))
 
 
 class _Signals(Generic[Data]):
@@ -151,7 +153,7 @@ class _Signals(Generic[Data]):
             if isinstance(event, Gap):
                 return event
             if (event.rpc, event.name) == (self._client.id, self._signal.name):
-                data: Data = await self._client._rpcs._perform("load", (), self._signal.data, event.data)
+                data: Data = await self._client._rpcs._load(self._signal.data, event.data)
                 return data
         raise StopAsyncIteration
 
@@ -197,31 +199,42 @@ class RpcServer:
         """Send an event to subscribers. It is dropped unless this registration is the one serving."""
         if self._served.signals.get(signal.name) is not signal:
             raise ValueError(f"{signal.name} is not a Signal of {self._served.id}")
-        return self._rpcs._perform("emit", (RpcInvalid,), self._served, signal, data)
+        return self._rpcs._emit(self._served, signal, data)
 
     def dispose(self) -> Effect[None, Never, Never]:
         return self._registration.dispose()
 
 
-class Rpcs(Surface):
+class RpcOperations(Protocol):
+    """The operations of `ctx.rpc`."""
+
+    @remote
+    def list(self) -> Effect[builtins.list[RpcDescription], Never, Never]:
+        """The definitions that are being served."""
+
+    @remote
+    def call(self, rpc: str, method: str, input: Any = None, *, caller: Any = None) -> Effect[Any, RpcError, Never]:
+        """Call a method by name, with JSON data in and out."""
+
+    def _call_typed(self, rpc: str, method: Method[Any, Any], input: Any, caller: Any) -> Effect[Any, RpcError, Never]:
+        """As `call`, and the output or the error's data is built as the caller's own classes."""
+
+    def _emit(self, served: Served, signal: Signal[Any], data: Any) -> Effect[None, RpcInvalid, Never]:
+        """Check a signal's data, and send it if `served` is the registration that serves."""
+
+    def _load(self, spec: Any, value: Any) -> Effect[Any, Never, Never]:
+        """Check JSON data against a schema, and build its class."""
+
+
+class Rpcs(Surface, RpcOperations):
     name = "rpc"
 
     def client(self, definition: type[R], /, *, caller: Any = None) -> R:
         """A typed client. It finds the newest registration at each call, so it can be made before there is one."""
         return definition(self, caller)
 
-    @operation
-    def list(self) -> Effect[builtins.list[RpcDescription], Never, Never]:
-        """The definitions that are being served."""
-        return self._perform("list", ())
 
-    @operation
-    def call(self, rpc: str, method: str, input: Any = None, *, caller: Any = None) -> Effect[Any, RpcError, Never]:
-        """Call a method by name, with JSON data in and out."""
-        return self._perform("call", (RpcError,), rpc, method, input, caller=caller)
-
-
-class PluginRpcs(Rpcs):
+class PluginRpcs(Rpcs, PluginSurface):
     def register(self, definition: type[Rpc], /, *handlers: Handled) -> Effect[RpcServer, Never, Never]:
         """Serve a definition, with a handler for each of its methods: `register(Calc, Calc.add.by(add))`."""
         members = {name: getattr(definition, name) for name in dir(definition)}
@@ -236,7 +249,7 @@ class PluginRpcs(Rpcs):
             if other is None or other.registered <= served.registered:
                 rpcs.add(served)
 
-        def serve(register: Effect[Registration, Never, Never]) -> Generator[Any, Any, RpcServer]:
-            return RpcServer(self, served, (yield from register))
+        async def serve(line: Line) -> RpcServer:
+            return RpcServer(self, served, await self._port.transform(RPCS, add_if_newest, line))
 
-        return lazy(serve, self._port.register(RPCS, add_if_newest))
+        return registration(self._port, serve)

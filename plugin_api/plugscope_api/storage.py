@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
-from typing import Any, Literal, Never
+from collections.abc import Awaitable, Callable
+from typing import Any, Never, Protocol
 
 from plugscope_runtime import Effect
 
-from .port import Port, Surface
+from .operation import Operation
+from .port import PluginPort, View
+from .surface import PluginSurface
 
 __all__ = ["StoreError"]
-
-View = Literal["plugin", "project", "location"]
 
 
 class StoreError(Exception):
     """The store cannot be opened, read or written. The message names it, and the cause."""
 
 
-class Storage(Surface):
+class StorageOperations(Protocol):
+    """The operations of `ctx.storage`."""
+
+    def get(self, key: str, default: Any = None) -> Effect[Any, Never, Never]:
+        """The value, or `default` if there is none."""
+
+    def set(self, key: str, value: Any) -> Effect[None, Never, Never]:
+        """Store a value, in place of any other."""
+
+    def remove(self, key: str) -> Effect[None, Never, Never]:
+        """Delete the value, if there is one."""
+
+    def update(self, key: str, change: Callable[[Any], Any], default: Any = None) -> Effect[Any, Never, Never]:
+        """Replace the value with `change(value)` atomically, and return it. `change` is called again after a race."""
+
+    def scan(
+        self, prefix: str = "", after: str | None = None, limit: int = 100
+    ) -> Effect[builtins.list[tuple[str, Any]], Never, Never]:
+        """Up to `limit` (key, value) pairs in key order. Pass the last key as `after` for the next page."""
+
+
+class Storage(PluginSurface, StorageOperations):
     """JSON by key, for one plugin id, shared by every Location and process on the store.
 
     A write that has returned is on disk. A rollback does not undo it.
@@ -27,35 +48,19 @@ class Storage(Surface):
 
     name = "storage"
 
-    def __init__(self, port: Port, view: View = "plugin") -> None:
+    def __init__(self, port: PluginPort, view: View = "plugin") -> None:
         super().__init__(port)
         self._view = view
 
     @property
     def project(self) -> Storage:
         """Separate values, for this project and workspace alone."""
-        return Storage(self._port, "project")
+        return type(self)(self._port, "project")
 
     @property
     def location(self) -> Storage:
         """Separate values, for this Location alone."""
-        return Storage(self._port, "location")
+        return type(self)(self._port, "location")
 
-    def get(self, key: str, default: Any = None) -> Effect[Any, Never, Never]:
-        return self._perform("get", (), self._view, key, default)
-
-    def set(self, key: str, value: Any) -> Effect[None, Never, Never]:
-        return self._perform("set", (), self._view, key, value)
-
-    def remove(self, key: str) -> Effect[None, Never, Never]:
-        return self._perform("remove", (), self._view, key)
-
-    def update(self, key: str, change: Callable[[Any], Any], default: Any = None) -> Effect[Any, Never, Never]:
-        """Replace the value with `change(value)` atomically, and return it. `change` is called again after a race."""
-        return self._perform("update", (), self._view, key, change, default)
-
-    def scan(
-        self, prefix: str = "", after: str | None = None, limit: int = 100
-    ) -> Effect[builtins.list[tuple[str, Any]], Never, Never]:
-        """Up to `limit` (key, value) pairs in key order. Pass the last key as `after` for the next page."""
-        return self._perform("scan", (), self._view, prefix, after, limit)
+    def _perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
+        return operation.on(self._port.storage(self._view), args, kwargs)

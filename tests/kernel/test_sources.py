@@ -135,7 +135,7 @@ async def test_a_required_guard_that_cannot_even_be_imported_blocks_calls(tmp_pa
 
 
 async def test_an_id_cannot_claim_the_cores_services(tmp_path):
-    from plugscope.kernel.state import Registry
+    from plugscope.kernel import Registry
 
     @Plugin.define("plugscope.mine")
     async def plugin(ctx):

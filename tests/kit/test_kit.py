@@ -11,7 +11,7 @@ import pytest
 
 from plugscope.testing import Kit, calls, swap
 from plugscope_api import Context, Denied, ModelError, Plugin, RateLimited, Reject, Tool, ToolError
-from plugscope_api.context import Attached
+from plugscope_api.surface import Attached
 from plugscope_runtime import Scope, effect, layer
 from plugscope_runtime.tasks import running_trio
 from tests.support import giving, saying, write

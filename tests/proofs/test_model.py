@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from functools import partial, wraps
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -15,8 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 from returns.result import Success
 
-from plugscope.kernel.plugins.round import Roster, Round
-from plugscope.kernel.state.generation import Builder
+from plugscope.kernel import Registry
+from plugscope.kernel.rounds.round import Round
+from plugscope.kernel.state.replay import Builder
 from plugscope_api import Agent, RestoreFailed, RolledBack
 from tests.proofs.world import FATAL, FAULTS, FILES, GUARDS, IDS, SDK, Version, World
 
@@ -281,8 +281,8 @@ def test_the_host_keeps_its_promises_whatever_is_done_to_it(anyio_backend):
 
 
 def forget_leases(monkeypatch):
-    reap, nothing_held = Roster.reap, SimpleNamespace(holds=lambda first, last: False)
-    monkeypatch.setattr(Roster, "reap", lambda self, registry: reap(self, nothing_held))
+    publish = Registry.publish
+    monkeypatch.setattr(Registry, "publish", lambda self, generation, retired=(): publish(self, generation))
 
 
 def forget_required_plugins(monkeypatch):
@@ -291,14 +291,15 @@ def forget_required_plugins(monkeypatch):
 
 
 def publish_each_plugin_as_it_starts(monkeypatch):
-    change = Round._change
+    start = Round._start
 
-    async def hastily(self, slot, candidate):
-        await change(self, slot, candidate)
+    async def hastily(self, move, providers):
+        failure = await start(self, move, providers)
         registry = self._registry
         registry.publish(registry.builder(*registry.draft()).build(registry.current.missing))
+        return failure
 
-    monkeypatch.setattr(Round, "_change", hastily)
+    monkeypatch.setattr(Round, "_start", hastily)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from starlette.routing import Mount
 
 from plugscope import Location
 from plugscope_api import Image, Method, ModelError, Plugin, Rpc, RpcError, Text, Tool, ToolError
-from plugscope_api.context import Attached
+from plugscope_api.surface import Attached
 from tests.agent.sessions.fakes import Fake, use
 from tests.server.clients import served
 from tests.support import ROOT, giving, saying
@@ -35,7 +35,7 @@ async def test_every_operation_is_described_and_answers_as_described(tmp_path):
         for name in dir(Location)
         if isinstance(attached := getattr(Location, name), Attached)
         for verb in dir(attached.surface)
-        if hasattr(getattr(attached.surface, verb), "is_operation")
+        if hasattr(getattr(attached.surface, verb), "is_remote")
     }
     broken = Plugin.define("test.broken")(lambda ctx: 1 / 0)
     async with served(tmp_path, Fake([use("say")]).plugin, giving(saying("hi")), broken, grants=["*"]) as api:

@@ -9,8 +9,7 @@ from ..agent.config.checking import json_schema
 from ..agent.config.loading import Loading
 from ..agent.config.showing import settings_of
 from ..agent.settings import HostSettings
-from ..host import find_location
-from ..kernel import Seen
+from ..kernel import Seen, find_location
 from .project import HERE, Json, Project
 from .terminal import Failed, brief, complain, show, show_json, show_table
 

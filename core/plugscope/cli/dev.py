@@ -18,8 +18,7 @@ from plugscope_runtime import Alive
 
 from ..agent.config import load_config
 from ..agent.settings import HostSettings
-from ..host import find_location
-from ..kernel import Seen
+from ..kernel import Seen, find_location
 from .project import HERE, Project
 from .status import summary
 from .terminal import harmless

@@ -10,7 +10,7 @@ from attrs import frozen
 from cyclopts import Parameter
 
 from plugscope import Host, Location
-from plugscope.host import HostOptions
+from plugscope.agent.host import HostOptions
 
 from .asking import terminal_asker
 from .terminal import complain

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from ..agent.config.trust import set_trust
 from ..agent.settings import HostSettings
-from ..host import find_location
+from ..kernel import find_location
 from .terminal import Failed, show
 
 

@@ -1,50 +1,64 @@
-"""The plugin kernel. An extension uses only what is exported here."""
+"""The plugin kernel. It knows no application, and an extension uses only what is exported here.
+
+kernel, opening, extension    Kernel; its options and services; what an application adds to it
+location                      starts and evicts a Location, behind the embedder's handle
+plugin_port, operations       what a plugin's Context asks for; finding who serves an operation
+rpc, explain                  the two built-in plugins
+rounds                        starts, replaces and stops plugins, a family at a time
+state                         versions, generations, leases, hooks and events
+sources, config, loader       where plugins come from, and importing them
+storage, journal              what is kept in the store
+schema, wire                  checking data, and records as JSON
+"""
 
 from ..extras import installed, require
 from ..log import logger, trace
-from .config import CONFIG, PluginEntry, PluginFolder, Wording
-from .context.operations import FEATURES, Operations, serve
-from .context.plugin_port import make_context
+from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
+from .explain import hook_sites
+from .extension import Extension, FieldSources
 from .journal import Journal, JournaledBus, forgetting, write_and_emit
-from .paths import absolute, folder_name, is_working_copy, real
-from .plugins.activation import Activation
-from .plugins.instance import Starter, require_layer
+from .kernel import CommonOptions, Kernel, KernelOptions
+from .loader import ConfigRequest
+from .opening import known_options, open_kernel
+from .paths import absolute, find_location, folder_name, is_working_copy, real
+from .rounds.launcher import require_layer
 from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
 from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
 from .sources.importing import ENTRY_POINTS, exported, import_aside, import_file, import_installed
 from .sources.snapshot import Snapshots
-from .state.events import EVENTS, EventBus
-from .state.generation import Entry, Generation, Prepare, Table
-from .state.member import Handler, Transform
-from .state.registry import Lease, Registry, current_lease
-from .state.work import Work, acts
+from .state.events import EventBus
+from .state.generation import Entry, Generation, Table
+from .state.lease import Lease, current_lease
+from .state.registry import Registry
+from .state.work import Work
 from .storage import Values
 from .wire import Definitions, Json, from_wire, tag_records, to_json, to_wire
 
 __all__ = [
     "CONFIG",
     "ENTRY_POINTS",
-    "EVENTS",
-    "FEATURES",
     "MAX_BYTES",
     "VERSION",
-    "Activation",
+    "BaseConfig",
+    "CommonOptions",
+    "ConfigRequest",
     "Definitions",
     "Entry",
     "EventBus",
+    "Extension",
+    "FieldSources",
     "Generation",
-    "Handler",
     "Importer",
     "Journal",
     "JournaledBus",
     "Json",
+    "Kernel",
+    "KernelOptions",
     "Lease",
     "Mismatch",
-    "Operations",
     "PluginEntry",
     "PluginFolder",
-    "Prepare",
     "Registry",
     "Schema",
     "Schemas",
@@ -53,35 +67,34 @@ __all__ = [
     "Selector",
     "Settings",
     "Snapshots",
-    "Starter",
     "Table",
     "Timeouts",
-    "Transform",
     "Values",
     "Watcher",
     "Wording",
     "Work",
     "absolute",
-    "acts",
     "current_lease",
     "decode",
     "encode",
     "exported",
+    "find_location",
     "folder_name",
     "forgetting",
     "from_wire",
+    "hook_sites",
     "import_aside",
     "import_file",
     "import_installed",
     "installed",
     "is_working_copy",
+    "known_options",
     "logger",
-    "make_context",
+    "open_kernel",
     "real",
     "require",
     "require_layer",
     "scan",
-    "serve",
     "strip_secrets",
     "tag_records",
     "to_data",

@@ -62,7 +62,9 @@ class PluginFolder:
     wording: Wording = Wording()
 
 
-class Config(Protocol):
+class BaseConfig(Protocol):
+    """What the kernel reads of a Location's config. An extension's may hold anything besides."""
+
     @property
     def id(self) -> str: ...
     @property

@@ -1,12 +1,15 @@
-"""What an embedder chose when it opened a Host."""
+"""What an embedder chose when it opened a Kernel."""
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import platformdirs
-from attrs import field, frozen
+from attrs import Factory, field, frozen
 
 from plugscope_api import SECRET
 
@@ -15,26 +18,50 @@ VERSION = "0.1.0"
 
 @frozen(kw_only=True)
 class Timeouts:
-    """In seconds."""
+    """How many seconds a Kernel or a Host waits for each thing that could hang.
+
+    async with Kernel.open("chatbot", timeouts=Timeouts(setup=5)) as kernel: ...
+    """
 
     setup: float = 30
-    """For importing a plugin, and again for its layer and setup."""
+    """For importing a plugin, and again for its layers and setup."""
     cleanup: float = 10
     """For a plugin's tasks to end, and for each of its finalizers."""
     drain: float = 10
-    """For running work to let go of an exclusive plugin."""
+    """For running work to leave an exclusive plugin."""
     grace: float = 5
-    """For running work to end by itself when the Host closes."""
+    """For running work to end by itself when the Kernel closes."""
     idle: float = 900
     """Before an unused Location is evicted."""
 
 
+def _name(given: str) -> str:
+    if not isinstance(given, str) or not re.fullmatch(r"\w[\w.-]*", given):
+        raise ValueError(f'a Kernel needs a name of letters, digits, "_", "." and "-", such as "chatbot": {given!r}')
+    return given
+
+
+def _folders(given: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    if isinstance(given, str | os.PathLike):
+        raise TypeError(f"`folders` is a list: write `folders=[{os.fspath(given)!r}]`")
+    return tuple(Path(os.path.abspath(os.path.expanduser(each))) for each in given)
+
+
 @frozen(kw_only=True)
 class Settings:
+    """The options of `Kernel.open` that its services need."""
+
+    name: str = field(default="plugscope", converter=_name)
+    """The application's."""
     store: Any = field(default=None, repr=SECRET)
+    folders: tuple[Path, ...] = field(default=(), converter=_folders)
     watch: bool = True
-    timeouts: Timeouts = Timeouts()
-    data: Path = field(factory=lambda: platformdirs.user_data_path("plugscope"), converter=Path)
+    timeouts: Timeouts = field(default=Timeouts())
+    data: Path = field(
+        default=Factory(lambda self: platformdirs.user_data_path(self.name), takes_self=True), converter=Path
+    )
+    home: Path = Factory(Path.cwd)
+    """What a relative path in a plain Kernel's `config=` starts from."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.timeouts, Timeouts):

@@ -11,8 +11,8 @@ from typing import Any
 import anyio
 
 from plugscope.store import Database, Statement
-from plugscope_api import LocationRef
-from plugscope_api.storage import View
+from plugscope_api import LocationRef, implementation
+from plugscope_api.port import View
 
 from .schema import Mismatch, to_data
 
@@ -23,30 +23,33 @@ _INSERT = "INSERT INTO plugscope_values (plugin, view, key, value) VALUES (?, ?,
 
 
 class Values:
-    def __init__(self, database: Database, plugin: str, location: LocationRef) -> None:
+    """The values of one plugin id, as one `view` of one Location sees them. It implements `StorageOperations`."""
+
+    def __init__(self, database: Database, plugin: str, location: LocationRef, view: View) -> None:
         self._database = database
         self._plugin = plugin
         self._updating = anyio.Lock()
-        self._views = {
-            "plugin": "",
-            "project": json.dumps(["project", os.fspath(location.project), location.workspace]),
-            "location": json.dumps(["location", os.fspath(location.directory), location.workspace]),
-        }
+        folder = location.project if view == "project" else location.directory
+        self._view = "" if view == "plugin" else json.dumps([view, os.fspath(folder), location.workspace])
 
-    async def get(self, view: View, key: str, default: Any = None) -> Any:
-        text = await self._text(self._address(view, key))
+    @implementation()
+    async def get(self, key: str, default: Any = None) -> Any:
+        text = await self._text(self._address(key))
         return default if text is None else json.loads(text)
 
-    async def set(self, view: View, key: str, value: Any) -> None:
-        row = (*self._address(view, key), _json(key, value))
+    @implementation()
+    async def set(self, key: str, value: Any) -> None:
+        row = (*self._address(key), _json(key, value))
         await self._database.write((f"{_INSERT} DO UPDATE SET value = excluded.value", row))
 
-    async def remove(self, view: View, key: str) -> None:
-        await self._database.write((f"DELETE FROM plugscope_values WHERE {_ONE}", self._address(view, key)))
+    @implementation()
+    async def remove(self, key: str) -> None:
+        await self._database.write((f"DELETE FROM plugscope_values WHERE {_ONE}", self._address(key)))
 
-    async def update(self, view: View, key: str, change: Callable[[Any], Any], default: Any = None) -> Any:
+    @implementation()
+    async def update(self, key: str, change: Callable[[Any], Any], default: Any = None) -> Any:
         # Compare and swap: a transaction held open around a plugin's code would stall every other writer.
-        address = self._address(view, key)
+        address = self._address(key)
         async with self._updating:  # so that only other Locations and processes can make us retry
             while True:
                 old = await self._text(address)
@@ -62,7 +65,8 @@ class Values:
                 if (await self._database.write(swap))[0]:
                     return json.loads(new)
 
-    async def scan(self, view: View, prefix: str, after: str | None, limit: int) -> list[tuple[str, Any]]:
+    @implementation()
+    async def scan(self, prefix: str = "", after: str | None = None, limit: int = 100) -> list[tuple[str, Any]]:
         if limit < 1:
             raise ValueError(f"scan's limit must be at least 1, not {limit}")
         # One range, so that the index serves it, and no LIKE, so that a prefix is only text.
@@ -70,7 +74,7 @@ class Values:
         rows = await self._database.read(
             f"SELECT key, value FROM plugscope_values WHERE plugin = ? AND view = ? AND key {compare} ? AND key < ? "
             "ORDER BY key LIMIT ?",
-            *self._address(view, start),
+            *self._address(start),
             prefix + chr(0x10FFFF) * (MAX_KEY_BYTES // 4 + 1),
             limit,
         )
@@ -80,10 +84,10 @@ class Values:
         rows = await self._database.read(f"SELECT value FROM plugscope_values WHERE {_ONE}", *address)
         return rows[0][0] if rows else None
 
-    def _address(self, view: View, key: str) -> tuple[str, str, str]:
+    def _address(self, key: str) -> tuple[str, str, str]:
         if not isinstance(key, str) or "\0" in key or len(key.encode()) > MAX_KEY_BYTES:
             raise ValueError(f"a storage key is text of at most {MAX_KEY_BYTES} bytes, with no NUL")
-        return self._plugin, self._views[view], key
+        return self._plugin, self._view, key
 
 
 def _json(key: str, value: Any) -> str:

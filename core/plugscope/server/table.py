@@ -1,4 +1,4 @@
-"""The table of operations: each `@operation` of each Surface of the Location handle, as its annotations describe it."""
+"""The routes: each `@remote` method of each Surface of the Location handle, as its annotations describe it."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -9,10 +9,11 @@ from starlette.exceptions import HTTPException
 
 import plugscope_api
 from plugscope.kernel import Definitions, Json, Mismatch, Schema, from_wire, to_wire
-from plugscope_api import Event, RpcError
-from plugscope_api.context import Handle, surfaces_of
-from plugscope_api.port import Reader, Surface
+from plugscope_api import Event, Location, Reader, RpcError, Surface
+from plugscope_api.operation import errors_of
+from plugscope_api.surface import surfaces_of
 from plugscope_runtime import Effect
+from plugscope_runtime.lowlevel import lazy
 
 
 class Operation:
@@ -26,12 +27,11 @@ class Operation:
         self.parameters = {parameter.name: parameter for parameter in parameters}
         self.runs = self.parameters.pop("caller", None) is not None
         """Whether it runs tools or a model on somebody's behalf. Only the auth function says whose."""
-        self.result, errors, _ = get_args(self._hints["return"])
+        self.result, _, _ = get_args(self._hints["return"])
         generic = getattr(self.result, "__parameters__", ())
         if generic and issubclass(surface, Reader):
             self.result = self.result[surface.domain.record]
-        declared = () if errors is Never else get_args(errors) or [errors]
-        self.errors: list[type] = [*dict.fromkeys(kind for error in declared for kind in _family(error))]
+        self.errors: list[type] = [*dict.fromkeys(kind for error in errors_of(method) for kind in _family(error))]
 
     def describe_arguments(self, definitions: Definitions) -> Json:
         properties, required = {}, []
@@ -50,9 +50,9 @@ class Operation:
         except (Mismatch, ValueError) as error:
             raise HTTPException(400, f"The arguments for {self.name} are not valid: {error}") from None
 
-    def on(self, handle: Handle, arguments: Mapping[str, Any]) -> Effect[Any, Exception, Never]:
-        effect: Effect[Any, Exception, Never] = getattr(getattr(handle, self.surface), self.verb)(**arguments)
-        return effect
+    def on(self, handle: Location, arguments: Mapping[str, Any]) -> Effect[Any, Exception, Never]:
+        # Made only when it runs: the request may yet be refused, and an action that is dropped is reported.
+        return lazy(lambda: iter(getattr(getattr(handle, self.surface), self.verb)(**arguments)))
 
     def failure(self, error: Exception) -> tuple[Json, int]:
         """A typed error's body and status. A plugin's own class goes by the nearest one that a client can know."""
@@ -71,13 +71,13 @@ class Operation:
 def operations() -> list[Operation]:
     return [
         Operation(surface, method)
-        for surface in surfaces_of(Handle)
-        for _, method in inspect.getmembers(surface, lambda member: getattr(member, "is_operation", False))
+        for surface in surfaces_of(Location)
+        for _, method in inspect.getmembers(surface, lambda member: getattr(member, "is_remote", False))
     ]
 
 
 def events() -> list[type[Event]]:
-    return [kind for kind in _family(Event) if "type" in vars(kind)]
+    return [kind for kind in _family(Event) if isinstance(vars(kind).get("type"), str)]
 
 
 def status_of(error: type) -> int:
@@ -87,6 +87,6 @@ def status_of(error: type) -> int:
 def _family(root: type) -> Iterator[Any]:
     """A class and its public subclasses."""
     yield root
-    for member in vars(plugscope_api).values():
+    for member in (getattr(plugscope_api, name) for name in dir(plugscope_api)):
         if isinstance(member, type) and issubclass(member, root) and member is not root:
             yield member

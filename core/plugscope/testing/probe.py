@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 from enum import Enum
 from functools import partial, wraps
-from inspect import iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
 import attrs
 
 from plugscope_api import Context, Domain, Plugin
+from plugscope_api.action import Line
 from plugscope_api.rpc import RPCS
 from plugscope_runtime import Layer, layer
 from plugscope_runtime.lowlevel import awaitable, is_pending
-from plugscope_runtime.testing.frames import running_frames, users_line
 
-from .findings import PLUMBING, describe
+from .findings import describe
 
 Shapes = dict[str, Any]
 """Records by id, as `shape` gives them."""
@@ -91,10 +90,8 @@ class _Port:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._port, name)
 
-    def register(self, key: object, fn: Any, when: object = None) -> Any:
-        if not isinstance(key, Domain) or not callable(fn) or iscoroutinefunction(fn) or isgeneratorfunction(fn):
-            return self._port.register(key, fn, when)
-        self._transforms.append(each := Replayed(key, users_line(running_frames(), PLUMBING)))
+    def transform(self, domain: Domain[Any, Any], fn: Any, line: Line) -> Any:
+        self._transforms.append(each := Replayed(domain, str(line)))
 
         def transform(editor: Any) -> Any:
             try:
@@ -105,7 +102,7 @@ class _Port:
             each.left = shapes(editor.list())
             return result
 
-        return self._port.register(key, transform)
+        return self._port.transform(domain, transform, line)
 
 
 def shapes(records: Sequence[Any]) -> Shapes:

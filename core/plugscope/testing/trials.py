@@ -210,7 +210,7 @@ class _Check:
         return next(status for status in await self._kit.here.plugin.list() if status.id == self._id)
 
     async def _records(self) -> dict[Domain[Any, Any], Shapes]:
-        domains = [value for value in vars(plugscope_api).values() if isinstance(value, Domain)]
+        domains = [each for name in dir(plugscope_api) if isinstance(each := getattr(plugscope_api, name), Domain)]
         return {domain: shapes(await self._kit.here.domain(domain).list()) for domain in domains}
 
     async def _crashes(self) -> None:

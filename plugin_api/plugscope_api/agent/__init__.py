@@ -1,1 +1,21 @@
-"""The agent's part of the API."""
+"""The agent's part of the API. Each module but `context` is one attribute of the Context, with its records."""
+
+from .agents import *
+from .command import *
+from .context import *
+from .explain import *
+from .integration import *
+from .mcp import *
+from .message import *
+from .model import *
+from .permission import *
+from .reference import *
+from .session import *
+from .session_events import *
+from .session_hooks import *
+from .shell import *
+from .skill import *
+from .tool import *
+from .vcs import *
+from .websearch import *
+from .worktree import *

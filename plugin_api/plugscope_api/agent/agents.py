@@ -8,8 +8,8 @@ from typing import Any, Literal, TypedDict, Unpack
 from attrs import field, frozen, validators
 
 from ..domain import BaseEditor, Domain
-from ..port import Reader, Transformer
 from ..secrets import SECRET
+from ..surface import Reader, Transformer
 from .permission import Rule
 
 __all__ = ["AGENTS", "Agent", "AgentEditor"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Never, TypedDict, Unpack
+from typing import Any, Never, Protocol, TypedDict, Unpack
 
 from attrs import frozen
 
@@ -11,7 +11,8 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
 from ..hooks import Eventually
-from ..port import Reader, Transformer, later, operation
+from ..operation import after_setup, remote
+from ..surface import Reader, Transformer, action
 from .message import Image, Text
 from .model import ModelError
 from .session import Reply, SessionError, Sessions
@@ -81,11 +82,19 @@ class Prepared:
     model: str | None
 
 
-class Commands(Reader[Command]):
+class CommandOperations(Protocol):
+    """The operation behind `ctx.command.run`."""
+
+    @after_setup
+    def _prepare(self, name: str, call: CommandCall) -> Effect[Prepared | None, CommandError | SessionError, Never]:
+        """A command's prompt, or None if it gives none."""
+
+
+class Commands(Reader[Command], CommandOperations):
     name = "command"
     domain = COMMANDS
 
-    @operation
+    @remote
     def run(
         self, name: str, arguments: str = "", *, session_id: str, caller: Any = None
     ) -> Effect[Reply | None, CommandError | SessionError | ModelError, Never]:
@@ -93,10 +102,10 @@ class Commands(Reader[Command]):
 
         # In two steps, so that the turn is not held to the plugins that were serving when it began.
         async def run() -> Reply | None:
-            made: Prepared | None = await self._perform("prepare", (), name, CommandCall(arguments, session_id, caller))
+            made: Prepared | None = await self._prepare(name, CommandCall(arguments, session_id, caller))
             if made is None:
                 return None
-            return await Sessions(self._port).prompt(
+            return await Sessions.on(self._port).prompt(
                 made.session_id,
                 made.text,
                 attachments=made.attachments,
@@ -105,7 +114,7 @@ class Commands(Reader[Command]):
                 caller=caller,
             )
 
-        return later((CommandError, SessionError, ModelError), run)
+        return action(self._port, (CommandError, SessionError, ModelError), run)
 
 
 class PluginCommands(Commands, Transformer[CommandEditor]):

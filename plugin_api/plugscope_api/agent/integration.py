@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, Never, TypedDict, Unpack
+from typing import Any, Literal, Never, Protocol, TypedDict, Unpack
 
 from attrs import field, frozen, validators
 
 from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain, Editor
-from ..port import CustomDomain, Reader, Transformer, operation
+from ..operation import after_setup, remote
 from ..secrets import SECRET
+from ..surface import CustomDomain, Reader, Transformer
 
 __all__ = [
     "AUTH_METHODS", "INTEGRATIONS", "AuthMethod", "Authorization", "Connection", "Credential", "Integration",
@@ -106,51 +107,54 @@ INTEGRATIONS = Domain("integration", Integration, IntegrationEditor)
 AUTH_METHODS: Domain[AuthMethod] = Domain("integration.method", AuthMethod)
 
 
-class Integrations(Reader[Integration]):
+class IntegrationOperations(Protocol):
+    """The operations of `ctx.integration`."""
+
+    @remote
+    def connect(self, id: str, key: str) -> Effect[None, IntegrationError, Never]:
+        """Store a key, in place of any stored credential."""
+
+    @remote
+    @after_setup
+    def authorize(
+        self, id: str, method: str, answers: Mapping[str, str] | None = None
+    ) -> Effect[Authorization | None, IntegrationError, Never]:
+        """Sign in by a plugin's method. None means that it is done; otherwise show the result and call `complete`."""
+
+    @remote
+    @after_setup
+    def complete(self, id: str, code: str | None = None) -> Effect[None, IntegrationError, Never]:
+        """Finish the newest `authorize`, and store its credential."""
+
+    @remote
+    def cancel(self, id: str) -> Effect[None, Never, Never]:
+        """Give up the sign-in that is under way, if one is. A stored credential stays."""
+
+    @remote
+    def disconnect(self, id: str) -> Effect[None, Never, Never]:
+        """Forget the stored credential, if there is one. A key in the environment then applies again."""
+
+    @remote
+    def connection(self, id: str) -> Effect[Connection, IntegrationError, Never]:
+        """Where the credential comes from, without the credential."""
+
+
+class Integrations(Reader[Integration], IntegrationOperations):
     """What is stored here is shared by the Locations of one `workspace`, and by no others."""
 
     name = "integration"
     domain = INTEGRATIONS
 
-    @operation
-    def connect(self, id: str, key: str) -> Effect[None, IntegrationError, Never]:
-        """Store a key, in place of any stored credential."""
-        return self._perform("connect", (IntegrationError,), id, key)
 
-    @operation
-    def authorize(
-        self, id: str, method: str, answers: Mapping[str, str] | None = None
-    ) -> Effect[Authorization | None, IntegrationError, Never]:
-        """Sign in by a plugin's method. None means that it is done; otherwise show the result and call `complete`."""
-        return self._perform("authorize", (IntegrationError,), id, method, answers)
+class CredentialOperations(Protocol):
+    """The operation of `ctx.integration` that only plugins have."""
 
-    @operation
-    def complete(self, id: str, code: str | None = None) -> Effect[None, IntegrationError, Never]:
-        """Finish the newest `authorize`, and store its credential."""
-        return self._perform("complete", (IntegrationError,), id, code)
-
-    @operation
-    def cancel(self, id: str) -> Effect[None, Never, Never]:
-        """Give up the sign-in that is under way, if one is. A stored credential stays."""
-        return self._perform("cancel", (), id)
-
-    @operation
-    def disconnect(self, id: str) -> Effect[None, Never, Never]:
-        """Forget the stored credential, if there is one. A key in the environment then applies again."""
-        return self._perform("disconnect", (), id)
-
-    @operation
-    def connection(self, id: str) -> Effect[Connection, IntegrationError, Never]:
-        """Where the credential comes from, without the credential."""
-        return self._perform("connection", (IntegrationError,), id)
+    def resolve(self, id: str) -> Effect[Credential | None, IntegrationError, Never]:
+        """The stored credential, refreshed if it is expiring; or else the key in the environment."""
 
 
-class PluginIntegrations(Integrations, Transformer[IntegrationEditor]):
+class PluginIntegrations(Integrations, Transformer[IntegrationEditor], CredentialOperations):
     @property
     def method(self) -> CustomDomain[AuthMethod, Editor[AuthMethod]]:
         """The domain of sign-in methods."""
         return CustomDomain(self._port, AUTH_METHODS)
-
-    def resolve(self, id: str) -> Effect[Credential | None, IntegrationError, Never]:
-        """The stored credential, refreshed if it is expiring; or else the key in the environment."""
-        return self._perform("resolve", (IntegrationError,), id)

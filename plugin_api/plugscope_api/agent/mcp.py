@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Never, TypedDict, Unpack
+from typing import Literal, Never, Protocol, TypedDict, Unpack
 
 from attrs import field, frozen, validators
 
@@ -13,8 +13,9 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
 from ..event import Event
-from ..port import Reader, Transformer, operation
+from ..operation import after_setup, remote
 from ..secrets import SECRET
+from ..surface import Reader, Transformer
 
 __all__ = ["MCP_SERVERS", "McpChanged", "McpEditor", "McpServer", "McpStatus"]
 
@@ -96,19 +97,22 @@ class McpChanged(Event):
     status: McpStatus
 
 
-class McpServers(Reader[McpServer]):
-    name = "mcp"
-    domain = MCP_SERVERS
+class McpOperations(Protocol):
+    """The operations of `ctx.mcp`."""
 
-    @operation
+    @remote
     def status(self) -> Effect[builtins.list[McpStatus], Never, Never]:
         """How each server stands now."""
-        return self._perform("status", ())
 
-    @operation
+    @remote
+    @after_setup
     def connect(self, id: str) -> Effect[McpStatus, KeyError, Never]:
         """Wait until a server has connected or failed. One that had already failed is tried again first."""
-        return self._perform("connect", (KeyError,), id)
+
+
+class McpServers(Reader[McpServer], McpOperations):
+    name = "mcp"
+    domain = MCP_SERVERS
 
 
 class PluginMcpServers(McpServers, Transformer[McpEditor]):

@@ -12,8 +12,10 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain, Editor
 from ..hooks import HookPoint
-from ..port import Reader, Table, Transformer, operation
+from ..operation import remote
+from ..port import Table
 from ..secrets import SECRET
+from ..surface import Reader, Transformer
 from .integration import Credential
 from .message import Message, Part, Reasoning, Text, Usage
 from .tool import OnBehalf, Origin, RequestKind
@@ -318,7 +320,7 @@ class Models(Reader[Model]):
     name = "model"
     domain = MODELS
 
-    @operation
+    @remote
     def default(self) -> Effect[Model | None, Never, Never]:
         """The model to use when a caller names none, whether it is listed or not."""
 

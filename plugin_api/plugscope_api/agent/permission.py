@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Never
+from typing import Any, Literal, Never, Protocol
 
 from attrs import define, field, frozen, setters, validators
 
@@ -15,7 +15,9 @@ from plugscope_runtime import Effect
 from ..domain import Domain, Editor
 from ..event import Event
 from ..hooks import Hook, HookPoint
-from ..port import Registration, Surface, Transformer, operation
+from ..operation import remote
+from ..port import Registration
+from ..surface import Surface, Transformer
 
 __all__ = [
     "RULES", "Access", "Answer", "Decision", "Evaluation", "PermissionAnswered", "PermissionAsked", "Question",
@@ -140,28 +142,28 @@ class PermissionAnswered(Event):
 EVALUATE = HookPoint("permission.evaluate", Evaluation)
 
 
-class Permissions(Surface):
-    name = "permission"
+class PermissionOperations(Protocol):
+    """The operations of `ctx.permission`."""
 
-    @operation
+    @remote
     def list(self, *, session_id: str | None = None) -> Effect[builtins.list[Question], Never, Never]:
         """The questions that are waiting, oldest first."""
-        return self._perform("list", (), session_id=session_id)
 
-    @operation
+    @remote
     def reply(self, id: str, answer: Answer, *, message: str | None = None) -> Effect[None, UnknownQuestion, Never]:
         """Answer a question. With "reject", `message` goes to the model."""
-        return self._perform("reply", (UnknownQuestion,), id, answer, message=message)
 
-    @operation
+    @remote
     def saved(self) -> Effect[builtins.list[tuple[str, str]], Never, Never]:
         """Each action and resource that was answered with "always" in this Location."""
-        return self._perform("saved", ())
 
-    @operation
+    @remote
     def forget(self, action: str | None = None, resource: str | None = None) -> Effect[None, Never, Never]:
         """Take back an "always": one, all those for an action, or all."""
-        return self._perform("forget", (), action, resource)
+
+
+class Permissions(Surface, PermissionOperations):
+    name = "permission"
 
 
 class PluginPermissions(Permissions, Transformer[RuleEditor]):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Never, TypedDict, Unpack
+from typing import Never, Protocol, TypedDict, Unpack
 
 from attrs import Factory, converters, field, frozen
 
 from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
-from ..port import Reader, Transformer, operation
+from ..operation import remote
 from ..secrets import SECRET, without_secrets
+from ..surface import Reader, Transformer
 
 __all__ = ["REFERENCES", "Reference", "ReferenceEditor", "ReferenceUnavailable"]
 
@@ -61,14 +62,17 @@ class ReferenceEditor(BaseEditor[Reference]):
 REFERENCES = Domain("reference", Reference, ReferenceEditor)
 
 
-class References(Reader[Reference]):
-    name = "reference"
-    domain = REFERENCES
+class ReferenceOperations(Protocol):
+    """The operations of `ctx.reference`."""
 
-    @operation
+    @remote
     def resolve(self, id: str, *, refresh: bool = False) -> Effect[Path, ReferenceUnavailable, Never]:
         """The folder that holds a reference. Waits for a repository's first fetch, or with `refresh` for a new one."""
-        return self._perform("resolve", (ReferenceUnavailable,), id, refresh=refresh)
+
+
+class References(Reader[Reference], ReferenceOperations):
+    name = "reference"
+    domain = REFERENCES
 
 
 class PluginReferences(References, Transformer[ReferenceEditor]):

@@ -6,14 +6,16 @@ import builtins
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType
-from typing import Any, Literal, Never, overload
+from typing import Any, Literal, Never, Protocol, overload
 
 from attrs import frozen
 
 from plugscope_runtime import Effect
 
 from ..hooks import Hook
-from ..port import Registration, Surface, operation
+from ..operation import after_setup, remote
+from ..port import Registration
+from ..surface import PluginSurface, Surface
 from .message import Image, Message, Text, Usage
 from .model import (
     HTTP_REQUEST,
@@ -110,14 +112,13 @@ class Turn:
 
 
 _Failure = SessionError | ModelError
-_FAILURES = (SessionError, ModelError)
 _Registered = Effect[Registration, Never, Never]
 
 
-class Sessions(Surface):
-    name = "session"
+class SessionOperations(Protocol):
+    """The operations of `ctx.session`."""
 
-    @operation
+    @remote
     def create(
         self,
         *,
@@ -131,48 +132,43 @@ class Sessions(Surface):
 
         A child is bound by its parent's rules and agents, so its own `rules` can only deny.
         """
-        return self._perform("create", _FAILURES, agent, model, title, tuple(rules), parent_id)
 
-    @operation
+    @remote
     def list(self, *, parent_id: str | None = None) -> Effect[builtins.list[Session], Never, Never]:
         """The sessions that have no parent, or else the children of one. The last to be prompted comes first."""
-        return self._perform("list", (), parent_id)
 
-    @operation
+    @remote
     def get(self, id: str) -> Effect[Session | None, Never, Never]:
-        return self._perform("get", (), id)
+        """The session with this id, if this Location has one."""
 
-    @operation
+    @remote
     def update(
         self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
     ) -> Effect[Session, _Failure, Never]:
         """Switch agent or model from the next step on, or change the title."""
-        return self._perform("update", _FAILURES, id, agent, model, title)
 
-    # Not an operation: a remote caller could lift the rules that it was given.
+    # Not remote: a remote caller could lift the rules that it was given.
     def set_rules(self, id: str, rules: Sequence[Rule]) -> Effect[Session, SessionError, Never]:
         """Replace a session's own rules, for it and its children, from their models' next calls on.
 
         A child keeps those that it inherits, and its own can only deny.
         """
-        return self._perform("set_rules", (SessionError,), id, tuple(rules))
 
-    @operation
+    @remote
+    @after_setup
     def remove(self, id: str) -> Effect[None, SessionError, Never]:
         """Interrupt a session, and delete it with its history and its children."""
-        return self._perform("remove", (SessionError,), id)
 
-    @operation
+    @remote
     def messages(self, id: str) -> Effect[builtins.list[Message], SessionError, Never]:
         """The whole history, with what compaction has hidden from the model."""
-        return self._perform("messages", (SessionError,), id)
 
-    @operation
+    @remote
     def turns(self, id: str) -> Effect[builtins.list[Turn], SessionError, Never]:
         """Every prompt that the session has taken, oldest first."""
-        return self._perform("turns", (SessionError,), id)
 
-    @operation
+    @remote
+    @after_setup
     def prompt(
         self,
         id: str,
@@ -192,9 +188,9 @@ class Sessions(Surface):
         outcome of the turn that it came with. With `steer`, it joins the running turn before its next step, if one
         has the same `agent` and `caller`, and shares its reply.
         """
-        return self._perform("prompt", _FAILURES, id, text, attachments, agent, model, caller, key, metadata, steer)
 
-    @operation
+    @remote
+    @after_setup
     def send(
         self,
         id: str,
@@ -209,35 +205,34 @@ class Sessions(Surface):
         steer: bool = False,
     ) -> Effect[Turn, _Failure, Never]:
         """As `prompt`, but return once it is stored. The turn runs by itself: follow its events, or `wait` for it."""
-        return self._perform("send", _FAILURES, id, text, attachments, agent, model, caller, key, metadata, steer)
 
-    # Not an operation: it would take a remote caller's text past the `prompt` hooks.
+    # Not remote: it would take a remote caller's text past the `prompt` hooks.
     def note(
         self, id: str, text: str, *, attachments: Sequence[Text | Image] = (), metadata: Mapping[str, Any] | None = None
     ) -> Effect[Message, SessionError, Never]:
         """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is."""
-        return self._perform("note", (SessionError,), id, text, attachments, metadata)
 
-    @operation
+    @remote
+    @after_setup
     def wait(self, id: str, turn_id: str) -> Effect[Reply, SessionError, Never]:
         """A turn's reply, whichever process runs it. Cancelling this only ends the wait."""
-        return self._perform("wait", (SessionError,), id, turn_id)
 
-    @operation
+    @remote
+    @after_setup
     def interrupt(self, id: str) -> Effect[None, SessionError, Never]:
         """Cancel the running turn and the queued ones, and return once that is recorded."""
-        return self._perform("interrupt", (SessionError,), id)
 
+    @after_setup
     def recover(self) -> Effect[None, Never, Never]:
         """Take over the turns here whose process has died: end those that had begun, and run the rest."""
-        return self._perform("recover", ())
 
-    @operation
+    @remote
+    @after_setup
     def compact(self, id: str, *, caller: Any = None) -> Effect[Reply, _Failure, Never]:
         """Put a summary, which is the reply, in place of all that has been said. It queues as a prompt does."""
-        return self._perform("compact", _FAILURES, id, caller)
 
-    @operation
+    @remote
+    @after_setup
     def generate(
         self,
         text: str,
@@ -248,10 +243,13 @@ class Sessions(Surface):
         caller: Any = None,
     ) -> Effect[Reply, _Failure, Never]:
         """Ask a model once, with no tools, and store nothing. With `session_id`, it is shown that conversation."""
-        return self._perform("generate", _FAILURES, text, session_id, system, model, caller)
 
 
-class PluginSessions(Sessions):
+class Sessions(Surface, SessionOperations):
+    name = "session"
+
+
+class PluginSessions(Sessions, PluginSurface):
     points = MappingProxyType(
         {
             "prompt": PROMPT,

@@ -11,8 +11,9 @@ from attrs import define, field
 from plugscope_runtime import Effect
 
 from ..hooks import Hook, HookPoint
-from ..port import Registration, Surface
+from ..port import Registration
 from ..secrets import SECRET
+from ..surface import PluginSurface
 from .tool import Origin
 
 __all__ = ["BeforeShell"]
@@ -36,7 +37,7 @@ class BeforeShell:
 CREATE = HookPoint("shell.create.before", BeforeShell)
 
 
-class PluginShell(Surface):
+class PluginShell(PluginSurface):
     name = "shell"
     points = MappingProxyType({"create.before": CREATE})
 

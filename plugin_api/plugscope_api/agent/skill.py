@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from attrs import frozen
 
 from ..domain import BaseEditor, Domain
-from ..port import Reader, Transformer
+from ..surface import Reader, Transformer
 
 __all__ = ["SKILLS", "Skill", "SkillEditor"]
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, Literal, Never, TypedDict, Unpack, cast, overload
+from typing import Any, ClassVar, Generic, Literal, Never, Protocol, TypedDict, Unpack, cast, overload
 
 from attrs import define, field, frozen, validators
 from typing_extensions import TypeVar
@@ -15,10 +15,14 @@ from typing_extensions import TypeVar
 from plugscope_runtime import Effect, Op, Scope
 
 from ..domain import BaseEditor, Domain, Editor
+from ..errors import Refusal
 from ..event import Event
 from ..hooks import Hook, HookPoint
-from ..port import CustomDomain, Reader, Registration, Transformer, operation
+from ..operation import after_setup, remote
+from ..port import Registration
+from ..rpc import JsonSchema
 from ..secrets import DECLARED
+from ..surface import CustomDomain, Reader, Transformer
 from .message import CallStatus, Image
 from .permission import Access, Rule
 
@@ -29,14 +33,13 @@ __all__ = [
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=None)
-JsonSchema = Mapping[str, Any]
 RequestKind = Literal["primary", "title", "compaction", "generate"]
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_INPUT: JsonSchema = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
-class ToolError(Exception):
+class ToolError(Refusal):
     """A call did not give a result. The message goes to the model, so say what it can do about it."""
 
     status: ClassVar[CallStatus] = "failed"
@@ -250,21 +253,24 @@ SETTLED = HookPoint("tool.execute.settled", SettledTool, observes=True)
 _Registered = Effect[Registration, Never, Never]
 
 
-class Tools(Reader[Tool[Any, Any]]):
-    name = "tool"
-    domain = TOOLS
+class ToolOperations(Protocol):
+    """The operations of `ctx.tool`."""
 
-    @operation
+    @remote
     def offered(self, agent: str | None = None) -> Effect[builtins.list[Tool[Any, Any]], Never, Never]:
         """The tools to show a model: all but those that the rules, with this agent's, could never allow."""
-        return self._perform("offered_to", (), agent)
 
-    @operation
+    @remote
+    @after_setup
     def call(
         self, tool: str, input: Any = None, *, agent: str | None = None, caller: Any = None
     ) -> Effect[ToolResult[Any], ToolError, Never]:
         """Call a tool through its hooks, schemas and permissions. `input` is JSON text, JSON data or a record."""
-        return self._perform("call", (ToolError,), tool, input, agent=agent, caller=caller)
+
+
+class Tools(Reader[Tool[Any, Any]], ToolOperations):
+    name = "tool"
+    domain = TOOLS
 
 
 class PluginTools(Tools, Transformer[ToolEditor]):

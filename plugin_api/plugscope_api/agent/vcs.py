@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, Never, TypedDict, Unpack
+from typing import Literal, Never, Protocol, TypedDict, Unpack
 
 from attrs import frozen
 
@@ -13,7 +13,8 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
 from ..hooks import Eventually
-from ..port import Reader, Transformer, operation
+from ..operation import remote
+from ..surface import Reader, Transformer
 
 __all__ = [
     "VCS_BACKENDS", "Branch", "DiffRequest", "FileChange", "FileDiff", "VcsBackend", "VcsEditor", "VcsError", "VcsInfo",
@@ -109,26 +110,22 @@ class VcsEditor(BaseEditor[VcsBackend]):
 VCS_BACKENDS = Domain("vcs", VcsBackend, VcsEditor)
 
 
-class Vcs(Reader[VcsBackend]):
-    name = "vcs"
-    domain = VCS_BACKENDS
+class VcsOperations(Protocol):
+    """The operations of `ctx.vcs`."""
 
-    @operation
+    @remote
     def info(self) -> Effect[VcsInfo | None, VcsError, Never]:
         """What is checked out, or None if the Location is not under version control."""
-        return self._perform("info", (VcsError,))
 
-    @operation
+    @remote
     def branches(self) -> Effect[builtins.list[Branch], VcsError, Never]:
         """The local branches, then the remote ones as they were last fetched."""
-        return self._perform("branches", (VcsError,))
 
-    @operation
+    @remote
     def status(self) -> Effect[builtins.list[FileChange], VcsError, Never]:
         """Every file that differs from the last commit, and every untracked file that is not ignored."""
-        return self._perform("status", (VcsError,))
 
-    @operation
+    @remote
     def diff(
         self, base: str | None = None, *, paths: Sequence[str] = (), context: int = 3
     ) -> Effect[builtins.list[FileDiff], VcsError, Never]:
@@ -136,7 +133,11 @@ class Vcs(Reader[VcsBackend]):
 
         `paths` are files or folders relative to the root, not patterns. `context` is in lines.
         """
-        return self._perform("diff", (VcsError,), base, paths=paths, context=context)
+
+
+class Vcs(Reader[VcsBackend], VcsOperations):
+    name = "vcs"
+    domain = VCS_BACKENDS
 
 
 class PluginVcs(Vcs, Transformer[VcsEditor]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Never, TypedDict, Unpack
+from typing import Never, Protocol, TypedDict, Unpack
 
 from attrs import frozen
 
@@ -12,7 +12,8 @@ from plugscope_runtime import Effect
 
 from ..domain import BaseEditor, Domain
 from ..hooks import Eventually
-from ..port import Reader, Transformer, operation
+from ..operation import remote
+from ..surface import Reader, Transformer
 
 __all__ = ["SEARCH_BACKENDS", "SearchBackend", "SearchEditor", "SearchError", "SearchQuery", "SearchResult"]
 
@@ -58,16 +59,19 @@ class SearchEditor(BaseEditor[SearchBackend]):
 SEARCH_BACKENDS = Domain("websearch", SearchBackend, SearchEditor)
 
 
-class WebSearch(Reader[SearchBackend]):
-    name = "websearch"
-    domain = SEARCH_BACKENDS
+class WebSearchOperations(Protocol):
+    """The operations of `ctx.websearch`."""
 
-    @operation
+    @remote
     def search(
         self, query: str, *, limit: int = 8, backend: str | None = None
     ) -> Effect[builtins.list[SearchResult], SearchError, Never]:
         """Ask `backend`, or else the default, or else the last one added."""
-        return self._perform("search", (SearchError,), query, limit=limit, backend=backend)
+
+
+class WebSearch(Reader[SearchBackend], WebSearchOperations):
+    name = "websearch"
+    domain = SEARCH_BACKENDS
 
 
 class PluginWebSearch(WebSearch, Transformer[SearchEditor]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, Never, TypedDict, Unpack
+from typing import Literal, Never, Protocol, TypedDict, Unpack
 
 from attrs import frozen
 
@@ -14,7 +14,8 @@ from plugscope_runtime import Effect
 from ..domain import BaseEditor, Domain
 from ..event import Event
 from ..hooks import Eventually
-from ..port import CustomReader, Surface, Transformer, operation
+from ..operation import remote
+from ..surface import CustomReader, Surface, Transformer
 
 __all__ = [
     "WORKTREE_STRATEGIES", "UnsavedWork", "Worktree", "WorktreeCreated", "WorktreeEditor", "WorktreeError",
@@ -93,15 +94,10 @@ class WorktreeRemoved(Event):
     worktree: Worktree
 
 
-class Worktrees(Surface):
-    name = "worktree"
+class WorktreeOperations(Protocol):
+    """The operations of `ctx.worktree`."""
 
-    @operation
-    def strategies(self) -> Effect[builtins.list[WorktreeStrategy], Never, Never]:
-        """The domain's records, in the order in which they were added."""
-        return CustomReader(self._port, WORKTREE_STRATEGIES).list()
-
-    @operation
+    @remote
     def create(
         self, name: str, *, branch: str | None = None, start: str | None = None, strategy: str | None = None
     ) -> Effect[Worktree, WorktreeError, Never]:
@@ -109,21 +105,27 @@ class Worktrees(Surface):
 
         A branch that does not exist is made, at the revision `start` or else at the current one.
         """
-        return self._perform("create", (WorktreeError,), name, branch=branch, start=start, strategy=strategy)
 
-    @operation
+    @remote
     def list(self) -> Effect[builtins.list[Worktree], WorktreeError, Never]:
         """The project's worktrees, of every strategy and whoever made them, without its main copy."""
-        return self._perform("list", (WorktreeError,))
 
-    @operation
+    @remote
     def remove(self, worktree: str | Path, *, discard: Discard = "nothing") -> Effect[None, WorktreeError, Never]:
         """Delete the worktree with this name or absolute directory. Its branch stays.
 
         Fails with UnsavedWork if anything exists only there, unless `discard` covers it: "ignored" is for files that
         version control ignores, which may be build output or the only copy of a `.env`.
         """
-        return self._perform("remove", (WorktreeError,), worktree, discard=discard)
+
+
+class Worktrees(Surface, WorktreeOperations):
+    name = "worktree"
+
+    @remote
+    def strategies(self) -> Effect[builtins.list[WorktreeStrategy], Never, Never]:
+        """The domain's records, in the order in which they were added."""
+        return CustomReader(self._port, WORKTREE_STRATEGIES).list()
 
 
 class PluginWorktrees(Worktrees, Transformer[WorktreeEditor]):

@@ -37,7 +37,7 @@ async def test_a_configured_servers_tools_are_there_when_the_location_opens(tmp_
 async def test_a_location_without_servers_runs_no_task_for_them(tmp_path):
     async with opened(tmp_path) as (host, here):
         assert await here.mcp.status() == []
-        assert "Pool" not in str(host.snapshot())
+        assert "task Pool" not in str(host.snapshot())
 
 
 async def test_a_slow_server_delays_no_other_and_joins_when_it_is_ready(tmp_path):

@@ -97,7 +97,8 @@ async def test_a_reference_may_be_read_and_nothing_more(project, repo, tmp_path)
     commit(repo, {".env": "K=1"})
     config = naming(lib={"repository": str(repo)}, local=str(repo), pattern=f"{repo}-*")
     config["permission"] = {"edit": "allow"}
-    async with opened(project, giving(tool), config=config, data=tmp_path / "data") as (host, here):
+    async with opened(project, giving(tool), data=tmp_path / "data") as (host, here):
+        await host.location(project, config=config)
         assert (await here.reference.resolve("lib")).is_relative_to(tmp_path / "data")
         for folder in (await here.reference.resolve("lib"), repo):
             assert await allowed("read", folder / "a.txt") and await allowed("grep", folder)

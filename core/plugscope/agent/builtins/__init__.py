@@ -4,8 +4,8 @@ from typing import Any
 
 from plugscope_api import Plugin
 
-from . import configured, explain, interop, providers, rpc, sources, toolbox
+from . import configured, explain, interop, providers, sources, toolbox
 
 _GROUPS = (providers, toolbox, sources, configured, interop)
-PRE: tuple[Plugin[Any], ...] = (rpc.plugin, explain.plugin, *(plugin for group in _GROUPS for plugin in group.PRE))
+PRE: tuple[Plugin[Any], ...] = (explain.plugin, *(plugin for group in _GROUPS for plugin in group.PRE))
 POST: tuple[Plugin[Any], ...] = tuple(plugin for group in _GROUPS for plugin in group.POST)

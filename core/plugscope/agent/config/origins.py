@@ -59,6 +59,10 @@ class Origins:
         """The files that gave one field."""
         return next(filter(None, map(self._under, self._places(field))), ())
 
+    def of_edit(self, verb: str) -> tuple[str, ...]:
+        """The files that asked to "remove" the record, or to "set_default" to it."""
+        return self.of_field(REMOVED if verb == "remove" else DEFAULT)
+
     def rank(self, files: tuple[str, ...]) -> int:
         """The precedence of the last of them."""
         return max((rank for rank, each in enumerate(self._config.documents) if each.file in files), default=-1)

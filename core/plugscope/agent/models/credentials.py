@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 from attrs import asdict, evolve
 
-from plugscope.kernel import Entry, Registry, Table, Values, acts
+from plugscope.kernel import Entry, Registry, Table, Values
 from plugscope.store import Database
 from plugscope_api import (
     AUTH_METHODS,
@@ -23,6 +23,7 @@ from plugscope_api import (
     Integration,
     IntegrationError,
     LocationRef,
+    implementation,
 )
 from plugscope_api.domain import suggest
 from plugscope_runtime import Scope
@@ -41,14 +42,15 @@ class Credentials:
         self._registry = registry
         self._workspace = location.workspace
         # No plugin's id has a space in it, so no `ctx.storage` reaches these.
-        self._values = Values(database, "plugscope credentials", location)
+        self._values = Values(database, "plugscope credentials", location, "plugin")
 
+    @implementation(IntegrationError)
     async def connect(self, id: str, key: str) -> None:
         self._integration(id)
         await self._store(id, None, Credential(key.strip()))
 
-    @acts
-    async def authorize(self, id: str, method: str, answers: Mapping[str, str] | None) -> Authorization | None:
+    @implementation(IntegrationError)
+    async def authorize(self, id: str, method: str, answers: Mapping[str, str] | None = None) -> Authorization | None:
         self._integration(id)
         entry = self._method(id, method)
         begun = await _call(entry, "begin", dict(answers or {}))
@@ -56,27 +58,30 @@ class Credentials:
             await self._store(id, method, begun)
             return None
         pending = {"method": method, "state": begun.state, "until": time.time() + SIGN_IN_SECONDS}
-        await self._values.set("plugin", self._key(id, "pending"), pending)
+        await self._values.set(self._key(id, "pending"), pending)
         return evolve(begun, state=None)
 
-    @acts
-    async def complete(self, id: str, code: str | None) -> None:
+    @implementation(IntegrationError)
+    async def complete(self, id: str, code: str | None = None) -> None:
         self._integration(id)
         if (pending := await self._pending(id)) is None:
             raise IntegrationError(f"No sign-in to {id} is under way, or it has expired. Call `authorize` first.")
         method = pending["method"]
         credential = await _call(self._method(id, method), "finish", pending["state"], code)
-        if await self._values.get("plugin", self._key(id, "pending")) != pending:  # `finish` may poll for minutes
+        if await self._values.get(self._key(id, "pending")) != pending:  # `finish` may poll for minutes
             raise IntegrationError(f"The sign-in to {id} was cancelled or replaced meanwhile, so nothing was stored.")
         await self._store(id, method, credential)
 
+    @implementation()
     async def cancel(self, id: str) -> None:
-        await self._values.remove("plugin", self._key(id, "pending"))
+        await self._values.remove(self._key(id, "pending"))
 
+    @implementation()
     async def disconnect(self, id: str) -> None:
         await self.cancel(id)
-        await self._values.remove("plugin", self._key(id))
+        await self._values.remove(self._key(id))
 
+    @implementation(IntegrationError)
     async def connection(self, id: str) -> Connection:
         env, methods = self._integration(id).env, tuple(self._methods(id))
         pending = begun["method"] if (begun := await self._pending(id)) else None
@@ -84,6 +89,7 @@ class Credentials:
             return Connection("stored", stored["method"], stored["credential"]["expires"], methods, pending)
         return Connection("environment" if from_environment(env) else None, methods=methods, pending=pending)
 
+    @implementation(IntegrationError)
     async def resolve(self, id: str) -> Credential | None:
         return await self.find(id, self._integration(id).env)
 
@@ -120,7 +126,7 @@ class Credentials:
 
     async def _take_turn(self, id: str, entry: Entry, before: Stored) -> None:
         claimed = {**before, "claim": [os.urandom(8).hex(), time.time() + 2 * REFRESH_SECONDS]}
-        if await self._values.update("plugin", self._key(id), _swap(before, claimed)) != claimed:
+        if await self._values.update(self._key(id), _swap(before, claimed)) != claimed:
             return
         after = {**before, "claim": None}
         try:
@@ -129,39 +135,36 @@ class Credentials:
             if waiting.cancelled_caught:
                 raise IntegrationError(f"Refreshing the credential for {id} took over {REFRESH_SECONDS} s. Try again.")
         finally:  # a `connect` or `disconnect` that came meanwhile stands
-            await self._values.update("plugin", self._key(id), _swap(claimed, after))
+            await self._values.update(self._key(id), _swap(claimed, after))
 
     async def _store(self, id: str, method: str | None, credential: object) -> None:
-        await self._values.set("plugin", self._key(id), _record(id, method, credential))
+        await self._values.set(self._key(id), _record(id, method, credential))
         await self.cancel(id)
 
     async def _pending(self, id: str) -> dict[str, Any] | None:
-        pending: dict[str, Any] | None = await self._values.get("plugin", self._key(id, "pending"))
+        pending: dict[str, Any] | None = await self._values.get(self._key(id, "pending"))
         return pending if pending and pending["until"] >= time.time() else None
 
     async def _stored(self, id: str) -> Stored | None:
-        stored: Stored | None = await self._values.get("plugin", self._key(id))
+        stored: Stored | None = await self._values.get(self._key(id))
         return stored
 
     def _key(self, id: str, kind: str = "credential") -> str:
         return json.dumps([kind, self._workspace, id])
 
-    def _table(self, domain: Domain[Any, Any], id: str) -> Table:
-        """From the caller's lease; or, for a setup that asks about an integration that is new, the round's draft."""
-        registry, lease = self._registry, self._registry.parent()
-        generation = lease.generation if lease else registry.current
-        if registry.draft is not None and id not in generation[INTEGRATIONS].records:
-            return registry.builder(*registry.draft()).table(domain)
-        return generation[domain]
+    def _table(self, domain: Domain[Any, Any]) -> Table:
+        """From the caller's lease, which in a setup is on the generation being built."""
+        lease = self._registry.parent()
+        return (lease.generation if lease else self._registry.current)[domain]
 
     def _integration(self, id: str) -> Integration:
-        integrations: Mapping[str, Integration] = self._table(INTEGRATIONS, id).records
+        integrations: Mapping[str, Integration] = self._table(INTEGRATIONS).records
         if id not in integrations:
             raise IntegrationError(f"There is no integration {id!r}.{suggest(id, [*integrations])}")
         return integrations[id]
 
     def _methods(self, id: str) -> dict[str, Entry]:
-        entries = self._table(AUTH_METHODS, id).entries.values()
+        entries = self._table(AUTH_METHODS).entries.values()
         return {entry.record.name: entry for entry in entries if entry.record.integration == id}
 
     def _method(self, id: str, name: str) -> Entry:
@@ -171,10 +174,10 @@ class Credentials:
 
 
 async def _call(entry: Entry, callback: str, *args: Any) -> Any:
-    if (fn := getattr(entry.record, callback)) is None:
+    if getattr(entry.record, callback) is None:
         raise IntegrationError(f"The sign-in method {entry.record.id} of {entry.owner.id} has no `{callback}`.")
     try:
-        return await entry.owner.invoke(fn, *args)
+        return await entry.call(lambda method: getattr(method, callback)(*args))
     except IntegrationError:
         raise
     except Exception as error:  # its text may quote a token, so only its type is passed on

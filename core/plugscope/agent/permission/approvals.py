@@ -96,20 +96,20 @@ class Saved:
 
     async def covers(self, need: Decision) -> bool:
         """Whether this has been allowed for good."""
-        return await self._values.get("location", _key(need.action, need.resource)) is not None
+        return await self._values.get(_key(need.action, need.resource)) is not None
 
     async def add(self, need: Decision) -> None:
         """Allow this for good."""
-        await self._values.set("location", _key(need.action, need.resource), [need.action, need.resource])
+        await self._values.set(_key(need.action, need.resource), [need.action, need.resource])
 
     async def remove(self, action: str, resource: str) -> None:
         """Take an answer back."""
-        await self._values.remove("location", _key(action, resource))
+        await self._values.remove(_key(action, resource))
 
     async def list(self) -> list[tuple[str, str]]:
         """Each answer's action and resource, sorted."""
         rows: list[tuple[str, Any]] = []
-        while page := await self._values.scan("location", "", rows[-1][0] if rows else None, _PAGE):
+        while page := await self._values.scan("", rows[-1][0] if rows else None, _PAGE):
             rows += page
         return sorted((action, resource) for _, (action, resource) in rows)
 

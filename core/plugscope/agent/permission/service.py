@@ -13,8 +13,22 @@ from attrs import evolve
 
 from plugscope.kernel import EventBus, Registry, Values, real
 from plugscope.store import Database
-from plugscope_api import AGENTS, RULES, SKILLS, Access, Decision, Denied, Evaluation, Origin, Question, Rule, ToolCall
-from plugscope_api.agent.permission import EVALUATE, Answer
+from plugscope_api import (
+    AGENTS,
+    RULES,
+    SKILLS,
+    Access,
+    Decision,
+    Denied,
+    Evaluation,
+    Origin,
+    Question,
+    Rule,
+    ToolCall,
+    UnknownQuestion,
+    implementation,
+)
+from plugscope_api.agent.permission import EVALUATE, Answer, PermissionOperations
 from plugscope_runtime import Gen, Need, effect, layer, need
 
 from ..config import config_in
@@ -36,7 +50,7 @@ class Permissions:
         self._settings = settings
         self._pending = Pending(events, Questions(database, events.location))
         # No plugin's id has a space, so none can reach these values by taking the name.
-        self._saved = Saved(Values(database, "saved permissions", events.location))
+        self._saved = Saved(Values(database, "saved permissions", events.location, "location"))
         self._generation = -1
         self._books: dict[object, Rulebook] = {}
         self._paths: Paths | None = None
@@ -81,20 +95,24 @@ class Permissions:
         decisions = self._decisions(self._book(origin), access)
         return [(each, each.effect == "ask" and await self._saved.covers(each)) for each in decisions]
 
-    async def list(self, *, session_id: str | None) -> builtins.list[Question]:
+    @implementation()
+    async def list(self, *, session_id: str | None = None) -> builtins.list[Question]:
         return [question for question in await self._pending.list() if session_id in (None, question.session_id)]
 
-    async def reply(self, id: str, answer: Answer, *, message: str | None) -> None:
+    @implementation(UnknownQuestion)
+    async def reply(self, id: str, answer: Answer, *, message: str | None = None) -> None:
         question = await self._pending.get(id)
         if checked(answer) == "always":
             await self._save(question)
         if not await self._pending.settle(id, answer, message):
             raise unknown(id)
 
+    @implementation()
     async def saved(self) -> builtins.list[tuple[str, str]]:
         return await self._saved.list()
 
-    async def forget(self, action: str | None, resource: str | None) -> None:
+    @implementation()
+    async def forget(self, action: str | None = None, resource: str | None = None) -> None:
         for saved_action, saved_resource in await self._saved.list():
             if action in (None, saved_action) and resource in (None, saved_resource):
                 await self._saved.remove(saved_action, saved_resource)
@@ -145,6 +163,8 @@ class Permissions:
             raise Denied(
                 f"{tool} needs approval to {_what(needs[0])}, and nobody can be asked. The rule is: {needs[0].rule}"
             )
+        for each in lease.chain() if (lease := self._registry.parent()) else ():
+            each.expect(())  # a person may take hours, and no reload should wait for that
         id = f"ask_{urandom(12).hex()}"
         question = Question(id, tool, tuple(needs), call.id, call.session_id, call.agent, call.caller)
         answer, message = await self._pending.ask(question, ask if callable(ask) else None)
@@ -226,4 +246,4 @@ def _build() -> Gen[Permissions, Never, Need[Registry] | Need[EventBus] | Need[H
     )
 
 
-live = layer(Permissions).build(_build())
+live = layer(Permissions).build(_build()).then(layer(PermissionOperations).build(need(Permissions)))

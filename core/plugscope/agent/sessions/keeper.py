@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from math import inf
 from typing import Never
@@ -31,18 +30,16 @@ class Keeper:
         self._wanted, self._news = Latch(), Latch()
         scope.spawn(self._watch)
 
-    @contextmanager
-    def keeping(self, claim: Claim) -> Iterator[None]:
+    def keeping(self, claim: Claim) -> ExitStack:
         """Hold the claim through long calls and requests, and stop it when it is interrupted or taken over."""
         hear = partial(self._hear, claim)
         self._database.notifier.add(claim.turn.id, hear)
         self._claims.add(claim)
         self._wanted.set()
-        try:
-            yield
-        finally:
-            self._claims.remove(claim)
-            self._database.notifier.remove(claim.turn.id, hear)
+        block = ExitStack()  # a @contextmanager would assign to a frozen error that passed through
+        block.callback(self._claims.remove, claim)
+        block.callback(self._database.notifier.remove, claim.turn.id, hear)
+        return block
 
     def _hear(self, claim: Claim) -> None:
         self._rung.add(claim)

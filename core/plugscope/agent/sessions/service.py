@@ -10,13 +10,14 @@ from typing import Any, Never
 import anyio.lowlevel
 from attrs import evolve
 
-from plugscope.kernel import MAX_BYTES, EventBus, Mismatch, Registry, Work, acts, encode, to_data
+from plugscope.kernel import MAX_BYTES, EventBus, Mismatch, Registry, Work, encode, to_data
 from plugscope.store import Database
 from plugscope_api import (
     BeforePrompt,
     Image,
     Interrupted,
     Message,
+    ModelError,
     Origin,
     Reply,
     Rule,
@@ -25,7 +26,10 @@ from plugscope_api import (
     SessionNoted,
     Text,
     Turn,
+    Unavailable,
+    implementation,
 )
+from plugscope_api.agent.session import SessionOperations
 from plugscope_api.agent.session_hooks import PROMPT
 from plugscope_runtime import Gen, Need, effect, layer, need
 
@@ -53,10 +57,18 @@ class Sessions:
         self._catalog = services.catalog
         self._turns = Turns(database, keeper, work, services)
 
+    @implementation(SessionError, ModelError)
     async def create(
-        self, agent: str | None, model: str | None, title: str | None, rules: tuple[Rule, ...], parent_id: str | None
+        self,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        title: str | None = None,
+        rules: Sequence[Rule] = (),
+        parent_id: str | None = None,
     ) -> Session:
         self._check(agent, model)
+        rules = tuple(rules)
         chosen, above = find_agent(self._registry.current, agent), self._calling()
         parent_id = parent_id or (above.session_id if above else None)
         parent = None if parent_id is None else await self._catalog.require(parent_id)
@@ -69,22 +81,28 @@ class Sessions:
         _check_rules(rules, lineage.depth)
         return await self._catalog.add(chosen.id or None, model, title, parent, lineage)
 
-    async def list(self, parent_id: str | None) -> builtins.list[Session]:
+    @implementation()
+    async def list(self, *, parent_id: str | None = None) -> builtins.list[Session]:
         return await self._catalog.list(parent_id)
 
+    @implementation()
     async def get(self, id: str) -> Session | None:
         return await self._catalog.get(id)
 
-    async def update(self, id: str, agent: str | None, model: str | None, title: str | None) -> Session:
+    @implementation(SessionError, ModelError)
+    async def update(
+        self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
+    ) -> Session:
         self._check(agent, model)
         return await self._catalog.update(id, agent=agent, model=model, title=title)
 
-    async def set_rules(self, id: str, rules: tuple[Rule, ...]) -> Session:
-        session = await self._catalog.require(id)
+    @implementation(SessionError)
+    async def set_rules(self, id: str, rules: Sequence[Rule]) -> Session:
+        session, rules = await self._catalog.require(id), tuple(rules)
         _check_rules(rules, session.depth)
         return await self._catalog.set_rules(session, rules)
 
-    @acts
+    @implementation(SessionError)
     async def remove(self, id: str) -> None:
         session = await self._catalog.require(id)
         await self._turns.interrupt(id)
@@ -92,20 +110,34 @@ class Sessions:
             await self.remove(child.id)
         await self._catalog.remove(session)
 
+    @implementation(SessionError)
     async def messages(self, id: str) -> builtins.list[Message]:
         await self._turns.recover((await self._catalog.require(id)).id)
         messages, notes = await read_messages(self._database, id)
         return [*messages, *notes.values()]
 
+    @implementation(SessionError)
     async def turns(self, id: str) -> builtins.list[Turn]:
         await self._turns.recover((await self._catalog.require(id)).id)
         return await self._turns.list(id)
 
-    @acts
-    async def prompt(self, id: str, *prompt: Any) -> Reply:
+    @implementation(SessionError, ModelError)
+    async def prompt(
+        self,
+        id: str,
+        text: str,
+        *,
+        attachments: Attachments = (),
+        agent: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
+        key: str | None = None,
+        metadata: Metadata = None,
+        steer: bool = False,
+    ) -> Reply:
         _refuse_own(id)
         await anyio.lowlevel.checkpoint()  # with an instant model and a store in memory, nothing else need wait
-        taken = await self._take(id, *prompt, detached=False)
+        taken = await self._take(id, text, attachments, agent, model, caller, key, metadata, steer, detached=False)
         if not isinstance(taken, Claim):
             return await self._turns.reply(id, taken.id)
         try:
@@ -115,33 +147,46 @@ class Sessions:
                 raise
         return await self._turns.reply(id, turn.joined)
 
-    @acts
-    async def send(self, id: str, *prompt: Any) -> Turn:
-        taken = await self._take(id, *prompt, detached=True)
+    @implementation(SessionError, ModelError)
+    async def send(
+        self,
+        id: str,
+        text: str,
+        *,
+        attachments: Attachments = (),
+        agent: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
+        key: str | None = None,
+        metadata: Metadata = None,
+        steer: bool = False,
+    ) -> Turn:
+        taken = await self._take(id, text, attachments, agent, model, caller, key, metadata, steer, detached=True)
         return taken.turn if isinstance(taken, Claim) else taken
 
-    async def note(self, id: str, text: str, attachments: Attachments, metadata: Metadata) -> Message:
+    @implementation(SessionError)
+    async def note(self, id: str, text: str, *, attachments: Attachments = (), metadata: Metadata = None) -> Message:
         message = evolve(_message(text, attachments, metadata), synthetic=True)
         if not await store_note(self._database, (await self._catalog.require(id)).id, message):
             raise self._catalog.unknown(id)
         self._services.emit(SessionNoted, id, message)
         return message
 
-    @acts
+    @implementation(SessionError)
     async def wait(self, id: str, turn_id: str) -> Reply:
         _refuse_own(id)
         return await self._turns.reply((await self._catalog.require(id)).id, turn_id)
 
-    @acts
+    @implementation(SessionError)
     async def interrupt(self, id: str) -> None:
         await self._turns.interrupt((await self._catalog.require(id)).id)
 
-    @acts
+    @implementation()
     async def recover(self) -> None:
         await self._turns.recover_all()
 
-    @acts
-    async def compact(self, id: str, caller: Any) -> Reply:
+    @implementation(SessionError, ModelError)
+    async def compact(self, id: str, *, caller: Any = None) -> Reply:
         _refuse_own(id)
         turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued")
         claim = Claim(self._database, turn, Request(None, caller=self._caller(caller)))
@@ -149,10 +194,17 @@ class Sessions:
             raise self._catalog.unknown(id)
         return await self._turns.run(claim)
 
-    @acts
+    @implementation(SessionError, ModelError)
     async def generate(
-        self, text: str, session_id: str | None, system: str | None, model: str | None, caller: Any
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        caller: Any = None,
     ) -> Reply:
+        self._require_guards()
         prompt, caller = _message(text, (), None), self._caller(caller)
         origin, messages = Origin(caller=caller), []
         if session_id is not None:
@@ -188,6 +240,7 @@ class Sessions:
             if before := await self._turns.find(id, turn_id, digest):
                 return before
         self._check(agent, model)
+        self._require_guards()
         if self._registry.is_hooked(PROMPT):
             origin = origin_in(session, agent or session.agent, caller)
             event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
@@ -206,6 +259,12 @@ class Sessions:
             find_agent(self._registry.current, agent)
         if model is not None:
             self._services.models.choose(self._registry.current, model)
+
+    def _require_guards(self) -> None:
+        try:
+            self._registry.require_guards()
+        except Unavailable as error:
+            raise SessionError(str(error)) from None
 
     def _calling(self) -> Origin | None:
         """The origin of the tool call that the calling code is part of, if it is."""
@@ -268,4 +327,4 @@ def _build() -> Gen[Sessions, Never, _Needs]:
     return Sessions(database, (yield from need(Keeper)), (yield from need(Work)), services)
 
 
-live = layer(Sessions).build(_build())
+live = layer(SessionOperations).build(_build())

@@ -19,6 +19,7 @@ from plugscope_api import (
     Turn,
     TurnFailed,
     TurnStarted,
+    Unavailable,
     UnknownSession,
 )
 from plugscope_runtime import Scope
@@ -187,6 +188,9 @@ class Turns:
         except (SessionError, ModelError, StoreError) as error:
             running.outcome = evolve(claim.turn, status="failed", error=str(error).encode(errors="replace").decode())
             raise
+        except Unavailable as error:  # a guard went down, so none of the step's hooks may be passed
+            running.outcome = evolve(claim.turn, status="failed", error=str(error))
+            raise SessionError(str(error)) from error
         except Exception as defect:
             running.outcome = evolve(claim.turn, status="crashed", error=name_defect(defect))
             raise

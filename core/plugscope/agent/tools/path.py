@@ -12,18 +12,7 @@ from typing import Any, Never
 import anyio.lowlevel
 from attrs import evolve
 
-from plugscope.kernel import (
-    Entry,
-    EventBus,
-    Generation,
-    Lease,
-    Mismatch,
-    Registry,
-    Work,
-    acts,
-    decode,
-    to_data,
-)
+from plugscope.kernel import Entry, EventBus, Generation, Mismatch, Registry, Work, decode, logger, to_data
 from plugscope_api import (
     AGENTS,
     TOOLS,
@@ -34,58 +23,30 @@ from plugscope_api import (
     CallStatus,
     Denied,
     InvalidInput,
+    NeverRan,
     Origin,
     SettledTool,
-    Tool,
-    ToolCall,
     ToolError,
     ToolProgress,
     ToolResult,
     ToolSpec,
+    Unavailable,
     UnknownTool,
 )
 from plugscope_api.agent.tool import AFTER, BEFORE, SETTLED
 from plugscope_api.domain import suggest
-from plugscope_api.port import later
-from plugscope_runtime import Effect, Gen, Need, Scope, effect, layer, need
+from plugscope_runtime import Gen, Need, Scope, effect, layer, need
 from plugscope_runtime.lowlevel import is_interruption
 
 from ..config import Config, config_in
 from ..permission import Permissions
 from ..settings import HostSettings
+from .call import Call
 from .output import checked, cut, fits
 from .prepared import Prepared
 from .threads import ToolThreads
 
 MAX_NESTING = 32
-_NOBODY = Origin()
-
-
-class Call(ToolCall):
-    __slots__ = ("_path", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
-
-    def __init__(self, path: ToolPath, id: str, origin: Origin, lease: Lease) -> None:
-        parent: Call | None = lease.call
-        self._path = path
-        self.id = id
-        self.origin = origin
-        self.parent_id = None if parent is None else parent.id
-        self.depth: int = 0 if parent is None else parent.depth + 1
-        self.cancelled = False
-        self.lease = lease
-        lease.call = self
-
-    def progress(self, message: str = "", /, **metadata: Any) -> None:
-        self._path.report(self, message, metadata)
-
-    def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
-        return later((ToolError,), self._nested, name, input)
-
-    async def _nested(self, name: str, input: object) -> ToolResult[Any]:
-        if not self.lease.held:
-            raise RuntimeError(f"the call {self.id} has ended, so it can make no nested calls")
-        with Lease(self.lease.registry, self.lease.generation, self):  # the calling task may not be the call's own
-            return await self._path.run(name, input, self.origin, whole=True)
 
 
 class ToolPath:
@@ -95,14 +56,12 @@ class ToolPath:
         permissions: Permissions,
         events: EventBus,
         work: Work,
-        threads: ToolThreads,
         settings: HostSettings,
     ) -> None:
         self._registry = registry
         self._permissions = permissions
         self._events = events
-        self._work = work
-        self._threads = threads
+        self._threads = ToolThreads(work)
         self._settings = settings
         self._ids = map(f"call_{urandom(6).hex()}{{}}".format, count())
         self._loop = get_ident(), anyio.lowlevel.current_token()
@@ -110,6 +69,8 @@ class ToolPath:
     def offered(self, generation: Generation, origin: Origin) -> Sequence[ToolSpec]:
         """The tools to show a model: all but those that it could never be allowed to call."""
         tools, permissions = generation[TOOLS], self._permissions
+        if lease := self._registry.parent():
+            lease.expect(tools.authors)
         return tools.derive(
             permissions.view(origin),
             lambda: tuple(
@@ -118,25 +79,6 @@ class ToolPath:
                 if not permissions.hides(entry.prepared.action, origin)
             ),
         )
-
-    async def offered_to(self, agent: str | None) -> list[Tool[Any, Any]]:
-        generation = self._registry.current
-        if agent is not None and agent not in generation[AGENTS].records:
-            return []  # every call would be denied
-        return [generation[TOOLS].records[spec.id] for spec in self.offered(generation, Origin(agent=agent))]
-
-    @acts
-    async def call(self, tool: str, input: Any, *, agent: str | None, caller: Any) -> ToolResult[Any]:
-        """A call from an embedder or a plugin. One made during another call is on that call's behalf."""
-        parent = self._registry.parent()
-        if parent is None or parent.call is None:
-            return await self.run(
-                tool, input, _NOBODY if agent is caller is None else Origin(None, None, agent, caller)
-            )
-        origin: Origin = parent.call.origin
-        if agent is not None or caller is not None:
-            origin = evolve(origin, agent=agent or origin.agent, caller=origin.caller if caller is None else caller)
-        return await self.run(tool, input, origin)
 
     async def run(
         self, tool: str, input: Any, origin: Origin, id: str | None = None, *, whole: bool = False
@@ -150,7 +92,11 @@ class ToolPath:
             event = BeforeTool(tool, input, call.id, call.parent_id, origin)
             result = error = None
             try:
-                result = await self._pass(event, call, whole)
+                try:
+                    result = await self._pass(event, call, whole)
+                except Unavailable:  # from a hook point, if a guard went down during the call
+                    self._require_guards()
+                    raise
                 return result
             except BaseException as raised:
                 error = raised
@@ -176,7 +122,6 @@ class ToolPath:
             event.input = decode(given or "{}") if given is None or type(given) is str else to_data(given)
         except Mismatch as mismatch:
             malformed = mismatch
-        self._require_guards()
         if registry.is_hooked(BEFORE):
             try:
                 await registry.fire(BEFORE, event)
@@ -184,39 +129,32 @@ class ToolPath:
                 if type(refusal) is ToolError:
                     raise Blocked(*refusal.args) from refusal
                 raise
+        name = event.tool
+        with await registry.lease(lambda generation: generation[TOOLS].authors_of(name)) as lease:
             self._require_guards()
+            entry = lease.generation[TOOLS].entries.get(name)
+            if entry is None:
+                shown = [spec.id for spec in self.offered(lease.generation, call.origin)]
+                raise UnknownTool(f"There is no tool {name!r}.{suggest(name, shown)}")
+            if call.depth > MAX_NESTING:
+                raise ToolError(f"Tool calls are nested more than {MAX_NESTING} deep")
+            if malformed is not None and event.input is given:
+                raise InvalidInput(f"The input for {name} is not usable JSON: {malformed}")
+            call.lease = lease
+            input = await self._admit(entry, event.input, call)
+            result = error = None
+            try:
+                result = checked(name, await self._execute(entry, input, call), entry.prepared.output)
+            except ToolError as failure:
+                error = failure
+        call.lease = lease.parent or lease
 
-        name, tools = event.tool, call.lease.generation[TOOLS]
-        entry = tools.entries.get(name)
-        if entry is None:
-            shown = [spec.id for spec in self.offered(call.lease.generation, call.origin)]
-            raise UnknownTool(f"There is no tool {name!r}.{suggest(name, shown)}")
-        if call.depth > MAX_NESTING:
-            raise ToolError(f"Tool calls are nested more than {MAX_NESTING} deep")
-        tool, prepared = entry.record, entry.prepared
-        if malformed is not None and event.input is given:
-            raise InvalidInput(f"The input for {name} is not usable JSON: {malformed}")
-        try:
-            input = prepared.input.load(event.input)
-        except Mismatch as mismatch:
-            raise InvalidInput(f"The input for {name} is not valid: {mismatch}") from None
-
-        if call.origin.agent is not None and call.origin.agent not in registry.current[AGENTS].records:
-            raise Denied(f"There is no agent {call.origin.agent!r}, so there are no rules to allow {name} by")
-        accesses = tool.resources and await entry.owner.invoke(_accesses, prepared, tool.resources, input)
-        await self._permissions.check(name, accesses or prepared.everything, call)
-
-        result = error = None
-        try:
-            result = checked(name, await self._execute(entry, input, call), prepared.output)
-        except ToolError as failure:
-            error = failure
         if registry.is_hooked(AFTER):
             after = AfterTool(name, event.input, call.id, call.parent_id, call.origin, result, error)
             await registry.fire(AFTER, after)
             error = after.error
             if error is None and (result is None or after.result is not result):
-                result = checked(name, after.result, prepared.output)
+                result = checked(name, after.result, entry.prepared.output)
 
         config = config_in(registry.current)
         if error is not None:
@@ -228,11 +166,25 @@ class ToolPath:
             result = evolve(result, content=await self._cut(result.content, config))
         return result
 
+    async def _admit(self, entry: Entry, given: Any, call: Call) -> Any:
+        """Check a call's input and its permission, and give the input as the tool takes it."""
+        tool, prepared, agent = entry.record, entry.prepared, call.origin.agent
+        try:
+            input = prepared.input.load(given)
+        except Mismatch as mismatch:
+            raise InvalidInput(f"The input for {tool.id} is not valid: {mismatch}") from None
+        if agent is not None and agent not in self._registry.current[AGENTS].records:
+            raise Denied(f"There is no agent {agent!r}, so there are no rules to allow {tool.id} by")
+        accesses = tool.resources and await entry.owner.call(_accesses, prepared, tool.resources, input)
+        await self._permissions.check(tool.id, accesses or prepared.everything, call)
+        self._require_guards()  # an answer can take hours
+        return input
+
     async def _execute(self, entry: Entry, input: Any, call: Call) -> Any:
         if entry.prepared.blocks:
-            return await self._threads.run(entry, input, call, call.lease, self._work.scope)
+            return await self._threads.run(entry, input, call, call.lease)
         async with Scope(entry.prepared.spec.id) as call.scope:
-            return await entry.owner.invoke(entry.record.execute, input, call, scope=call.scope)
+            return await entry.owner.call(entry.record.execute, input, call, scope=call.scope)
 
     async def _cut(self, text: str, config: Config) -> str:
         return await cut(text, config, self._settings.tool_output(self._events.location))
@@ -247,9 +199,12 @@ class ToolPath:
         settled = SettledTool(
             event.tool, event.input, call.id, call.parent_id, call.origin, status_of(error), result, error
         )
-        await self._registry.observe(SETTLED, settled, self._settings.timeouts.cleanup)
+        await self._registry.fire(SETTLED, settled, seconds=self._settings.timeouts.cleanup)
 
-    def report(self, call: Call, message: str, metadata: dict[str, Any]) -> None:
+    def report(self, dropped: NeverRan) -> None:
+        logger(location=str(self._events.location)).error("action never ran", reason=str(dropped))
+
+    def emit_progress(self, call: Call, message: str, metadata: dict[str, Any]) -> None:
         event = ToolProgress(self._events.location, call.id, call.origin.session_id, message, metadata)
         thread, token = self._loop
         if get_ident() == thread:
@@ -274,7 +229,7 @@ def _accesses(prepared: Prepared, resources: Callable[[Any], Any], input: Any) -
     ]
 
 
-_Needs = Need[Registry] | Need[Permissions] | Need[EventBus] | Need[Work] | Need[ToolThreads] | Need[HostSettings]
+_Needs = Need[Registry] | Need[Permissions] | Need[EventBus] | Need[Work] | Need[HostSettings]
 
 
 @effect
@@ -284,7 +239,6 @@ def _build() -> Gen[ToolPath, Never, _Needs]:
         (yield from need(Permissions)),
         (yield from need(EventBus)),
         (yield from need(Work)),
-        (yield from need(ToolThreads)),
         (yield from need(HostSettings)),
     )
 

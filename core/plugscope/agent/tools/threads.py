@@ -2,46 +2,49 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import anyio
 
-from plugscope.kernel import Entry, Lease, trace
+from plugscope.kernel import Entry, Lease, Work, trace
 from plugscope_api import HostClosed
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import is_interruption
 
-if TYPE_CHECKING:
-    from .path import Call
+from .call import Call
 
 MAX_THREADS = 40
 
 
 class ToolThreads:
-    """Has its own limiter, so that slow tools cannot starve the application's other threads, nor ours."""
+    """A Location's share of threads. Its slow tools starve no other Location, nor the application's own threads."""
 
-    def __init__(self) -> None:
-        self._limiter = anyio.CapacityLimiter(MAX_THREADS)
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._limiter: anyio.CapacityLimiter | None = None
 
-    async def run(self, entry: Entry, input: Any, call: Call, lease: Lease, tasks: Scope) -> Any:
+    async def run(self, entry: Entry, input: Any, call: Call, lease: Lease) -> Any:
         # The task, not the caller, holds the lease and the call's Scope: they last as long as the thread does.
-        own = Lease(lease.registry, lease.generation, call)
+        own = lease.nested()
+        limiter = self._limiter = self._limiter or anyio.CapacityLimiter(MAX_THREADS)
 
         async def in_thread() -> Any:
-            returned = await anyio.to_thread.run_sync(entry.record.execute, input, call, limiter=self._limiter)
-            return await entry.owner.invoke(lambda: returned, scope=call.scope)
+            execute = partial(entry.owner.call_plain, entry.record.execute, input, call, scope=call.scope)
+            returned = await anyio.to_thread.run_sync(execute, limiter=limiter)
+            return await entry.owner.call(lambda: returned, scope=call.scope)
 
         async def attend() -> tuple[Any, BaseException | None]:
             try:
-                with own:
+                with own, self._work.keep_alive():
                     async with Scope(f"call {entry.record.id}") as call.scope:
-                        return await entry.owner.invoke(in_thread, scope=call.scope), None
+                        return await in_thread(), None
             except BaseException as error:
                 if call.cancelled and not is_interruption(error):
                     entry.owner.log.error("cancelled tool crashed", tool=entry.record.id, exception=trace(error))
                 return None, error
 
-        fiber = tasks.spawn(attend, eager=True)
+        fiber = self._work.scope.spawn(attend, eager=True)
         try:
             returned, error = await fiber.join()
         except BaseException:

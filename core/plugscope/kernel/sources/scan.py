@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plugscope_api import PluginStatus
 
-from ..config import Config, Wording
+from ..config import BaseConfig, Wording
 from .seen import Seen
 from .snapshot import Snapshot, Snapshots
 
@@ -25,7 +25,7 @@ class Found(NamedTuple):
 class Scan(NamedTuple):
     """What one look found: each plugin to import, or the status of one that will not be."""
 
-    config: Config
+    config: BaseConfig
     seen: Seen
     discovered: Sequence[Found | PluginStatus]
     named: Mapping[int, Found | PluginStatus]
@@ -34,7 +34,7 @@ class Scan(NamedTuple):
     """Those among the plugins that have no __init__.py. One may be a guard that is half written."""
 
 
-def scan(config: Config, seen: Seen) -> Scan:
+def scan(config: BaseConfig, seen: Seen) -> Scan:
     """Blocks. Read the plugin files that a config leads to."""
     snapshots = Snapshots(seen)
 

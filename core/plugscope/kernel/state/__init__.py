@@ -1,12 +1,10 @@
-"""What a Location knows at one moment, and how that changes under running work."""
+"""What a Location runs at one moment, and how that changes under running work.
 
-from .events import EVENTS, EventBus, Stream
-from .generation import Entry, Generation, Table
-from .member import Handler, Member, Transform
-from .registry import Lease, Registry, current_lease
-from .work import Work, acts
-
-__all__ = [
-    "EVENTS", "Entry", "EventBus", "Generation", "Handler", "Lease", "Member", "Registry", "Stream", "Table",
-    "Transform", "Work", "acts", "current_lease",
-]  # fmt: skip
+version      one running version of one plugin, and the one way into its code
+generation   the versions, records and hooks that serve together
+replay       builds a generation from its versions' transforms
+registry     publishes generations, and gives work its leases on them
+hooks        the one loop that runs hooks
+events       delivers events
+work         counts what is running, and ends it when the Location closes
+"""

@@ -11,8 +11,6 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 from plugscope_api import Event, Gap, HookPoint, LocationRef
 from plugscope_runtime.lowlevel import Latch
 
-from .member import Handler
-
 BACKLOG = 4096
 _BURST = 256  # events that a reader takes before it lets other tasks run
 EVENTS = HookPoint("event", Event, observes=True)
@@ -20,6 +18,8 @@ EVENTS = HookPoint("event", Event, observes=True)
 
 
 class Stream:
+    """One subscriber's events, oldest first. `len` is how many it has yet to read."""
+
     def __init__(self, kind: Any, on_close: Callable[[Stream], None]) -> None:
         if not all(isinstance(k, type) and issubclass(k, Event) for k in (kind if isinstance(kind, tuple) else [kind])):
             raise TypeError(f"subscribe to an Event class such as SessionIdle, or a tuple of them, not {kind!r}")
@@ -31,8 +31,16 @@ class Stream:
         self._closed = False
         self._ready = Latch()
 
+    def __len__(self) -> int:
+        return len(self._backlog) + self._missed
+
+    def __bool__(self) -> bool:
+        return True
+
     def offer(self, event: Event) -> None:
-        if isinstance(event, self._kind) and not self._closed:
+        if isinstance(event, Gap):
+            self._missed += event.missed
+        elif isinstance(event, self._kind) and not self._closed:
             self._missed += len(self._backlog) == BACKLOG
             self._backlog.append(event)
             self._ready.set()
@@ -42,6 +50,11 @@ class Stream:
         self._closed = True
         self._ready.set()
         self._on_close(self)
+
+    def rest(self) -> list[Event]:
+        """Close it, and give all that it would have."""
+        self.close()
+        return [Gap(self._backlog[0].location, self._missed), *self._backlog] if self._missed else [*self._backlog]
 
     def discard(self) -> None:
         self._backlog.clear()
@@ -72,25 +85,28 @@ class Stream:
 
 
 class EventBus:
-    """Outlives its Location's eviction, so that an embedder's streams do too."""
+    """A Location's subscribers. It outlives eviction, so that an embedder's streams do too."""
 
     def __init__(self, location: LocationRef) -> None:
         self.location = location
-        self.handlers: Sequence[Handler] = ()
+        self.listeners: Sequence[Callable[[Event], object]] = ()
+        """Those of the plugins that are serving."""
         self._streams: dict[Stream, None] = {}
 
     @property
     def heard(self) -> bool:
         """Whether anybody subscribes: a hot path can skip building an event."""
-        return bool(self.handlers or self._streams)
+        return bool(self.listeners or self._streams)
 
     def emit(self, event: Event) -> None:
-        for handler in self.handlers:
-            handler.fn(event)
+        """Give an event to every subscriber, without waiting for any."""
+        for listener in self.listeners:
+            listener(event)
         for stream in self._streams:
             stream.offer(event)
 
     def subscribe(self, kind: Any) -> Stream:
+        """A stream of the events of this class, or tuple of classes, from now on."""
         stream = Stream(kind, lambda closed: self._streams.pop(closed, None))
         self._streams[stream] = None
         return stream

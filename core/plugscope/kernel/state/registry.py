@@ -1,221 +1,209 @@
-"""Registry: publishes generations, and knows which old ones running work still holds."""
+"""Registry: publishes a Location's generations, and lets work use them under a lease."""
 
 from __future__ import annotations
 
 from bisect import bisect, bisect_left
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, Never, Self, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 from attrs import evolve
 
 from plugscope.log import trace
-from plugscope_api import DomainChanged, HookPoint, HostClosed, PluginDegraded
-from plugscope_runtime import Effect, Scope
-from plugscope_runtime.lowlevel import Latch, lazy, steps
+from plugscope_api import DomainChanged, HookPoint, HostClosed, PluginDegraded, Unavailable
+from plugscope_runtime import uninterruptible, wait
+from plugscope_runtime.lowlevel import CountedScope
 
-from .dispatch import run_each, run_plain, run_rest
 from .events import EVENTS, EventBus
-from .generation import AnyDomain, Builder, Generation, Prepare, Shortcut, Table
-from .member import Member, Transform
+from .generation import AnyDomain, Generation, Table
+from .hooks import run_hooks, run_hooks_within
+from .lease import Gate, Lease, current_lease
+from .replay import Builder, Checkpoints, Prepare
+from .version import Transform, Version
 
 Ev = TypeVar("Ev")
-
-current_lease: ContextVar[Lease | None] = ContextVar("plugscope.lease", default=None)
-
-
-class Lease:
-    """Pins a generation for a `with` block: the records that work was shown, and the resources behind them."""
-
-    __slots__ = ("_token", "call", "generation", "held", "registry")
-
-    def __init__(self, registry: Registry, generation: Generation, call: Any = None) -> None:
-        self.registry = registry
-        self.generation = generation
-        self.call = call
-        """The tool call that the work is part of, if it is."""
-        self.held = True
-        generation.holders += 1
-
-    def release(self) -> None:
-        if self.held:
-            self.held, self.call = False, None
-            self.registry.unpin(self.generation)
-
-    def __enter__(self) -> Self:
-        self._token = current_lease.set(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        current_lease.reset(self._token)
-        self.release()
+Needs = Callable[[Generation], Collection[Version]]
 
 
 class Registry:
+    """The `current` generation of a Location, and the old ones that work still holds."""
+
     def __init__(self, events: EventBus, prepare: Prepare) -> None:
         self.current = Generation()
-        self.draft: Callable[[], tuple[Sequence[Member], Mapping[AnyDomain, Table]]] | None = None
-        """While a round is under way: the members and given domains of the generation being built."""
-        self.on_release: Callable[[], None] = lambda: None
-        """Called when the last holder of an old generation lets go."""
+        self.current.users = CountedScope("generation 0")
+        self.draft: Callable[[], tuple[Sequence[Version], Mapping[AnyDomain, Table]]] | None = None
+        """While a round is under way: the versions and given domains of the generation being built."""
+        self.gate = Gate()
+        self._context = copy_context()  # a generation is the Location's, whoever causes it
         self._events = events
         self._prepare = prepare
         self._reloads: dict[AnyDomain, int] = {}
         self._saved: dict[AnyDomain, Table] = {}
-        self._held: set[Generation] = set()
-        self._gate: Latch | None = None
-        self._drained = Latch()
-        self._closed = False
+        self._old: dict[Generation, None] = {}
 
-    async def lease(self) -> Lease:
-        """Pin the newest generation. Nested work gets its parent's instead, and never waits."""
-        if parent := self.parent():
-            return Lease(self, parent.generation, parent.call)
-        if self._gate is not None:
-            await self._pass_gate()
-        return Lease(self, self.current)
+    async def lease(self, needs: Needs = lambda _: ()) -> Lease:
+        """Hold the newest generation; or, for nested work, the one that its parent holds.
 
-    async def _pass_gate(self) -> None:
-        while self._gate is not None:
-            if self._closed:
-                raise HostClosed("the Host is closing, and takes no new work")
-            await self._gate.wait()
+        `needs` says which versions of a generation the work will run. While one of those is being replaced
+        exclusively, this waits; and once one has been, it gives the newest generation.
+        """
+        parent = self.parent()
+        generation, versions = await self._enter(self.current if parent is None else parent.generation, needs, parent)
+        return Lease(self.gate, generation, parent, versions)
 
     def parent(self) -> Lease | None:
+        """The lease under which the running code is, if it is this Location's work."""
         lease = current_lease.get()
-        return lease if lease is not None and lease.held and lease.registry is self else None
+        return lease if lease is not None and lease.held and lease.gate is self.gate else None
 
-    def unpin(self, generation: Generation) -> None:
-        generation.holders -= 1
-        if not generation.holders and generation is not self.current:
-            self._held.discard(generation)
-            if not self._held:
-                self._drained.set()
-            self.on_release()
+    async def call(self, domain: AnyDomain, id: str, fn: Callable[[Any], Any]) -> Any:
+        """Give `fn` a record, to run one of its callbacks as its plugin, and under a lease."""
+        with await self.lease(lambda generation: generation[domain].authors_of(id)) as lease:
+            if (entry := lease.generation[domain].entries.get(id)) is None:
+                raise Unavailable(f"The {domain.name} {id!r} has gone, as its plugin was replaced.")
+            return await entry.owner.call(fn, entry.record)
+
+    def require_guards(self) -> None:
+        """Raise Unavailable if a `required` plugin is not serving."""
+        if (missing := self.current.missing) and not ((parent := self.parent()) and parent.in_round):
+            raise Unavailable(f"The required plugin {missing[0]} is not serving. Its status says why.")
 
     def is_hooked(self, point: HookPoint[Any]) -> bool:
         """Whether firing a point could do anything: a hot path can skip building its event."""
-        return point in self.current.hooks
+        return point in self.current.hooks or bool(self.current.missing)
 
-    def fire(self, point: HookPoint[Ev], event: Ev) -> Effect[Ev, Never, Never]:
-        """Run the newest generation's hooks, whatever the caller's lease: old rules never apply."""
-        return lazy(self.firing, point, event)
+    async def fire(self, point: HookPoint[Ev], event: Ev, *, seconds: float | None = None) -> Ev:
+        """Run the newest generation's hooks, whatever the caller's lease: old rules never apply.
 
-    def firing(self, point: HookPoint[Ev], event: Ev) -> Generator[Any, Any, Ev]:
-        if self._gate is not None and not self.parent():
-            yield from steps(self._pass_gate())
-        generation = self.current
-        handlers = iter(generation.hooks.get(point, ()))
-        if suspended := run_plain(point, handlers, event):
-            lease = Lease(self, generation)
-            token = None if self.parent() else current_lease.set(lease)
-            try:
-                yield from run_rest(point, handlers, event, suspended)
+        With `seconds`, each hook has so long, and runs though the caller is cancelled. That is for observers.
+        """
+        if seconds is not None:
+            return await uninterruptible(wait(self._fire(point, event, seconds)))
+        return await self._fire(point, event, None)
+
+    async def _fire(self, point: HookPoint[Ev], event: Ev, seconds: float | None) -> Ev:
+        parent = self.parent()
+        generation, versions = await self._enter(self.current, lambda each: each.owners_at(point), parent)
+        if not point.observes:
+            self.require_guards()
+        if handlers := generation.hooks.get(point):
+            generation.users.hold()
+            try:  # what a hook calls is nested work, and sees what the caller does
+                with Lease(self.gate, generation if parent is None else parent.generation, parent, versions):
+                    if seconds is None:
+                        await run_hooks(point, handlers, event)
+                    else:
+                        await run_hooks_within(seconds, point, handlers, event)
             finally:
-                if token is not None:
-                    current_lease.reset(token)
-                lease.release()
+                generation.users.release()
         return event
 
-    async def observe(self, point: HookPoint[Ev], event: Ev, seconds: float) -> None:
-        """Under a lease, run every hook to its end though the caller is cancelled. Each has so many seconds."""
-        handlers = iter(self.current.hooks.get(point, ()))
-        if suspended := run_plain(point, handlers, event):
-            lease, observers = Lease(self, self.current), Scope(point.name)
-            observers.defer(lease.release)
-            observers.defer(run_each, point, handlers, event, suspended, seconds)
-            await observers.close()
+    async def _enter(
+        self, generation: Generation, needs: Needs, parent: Lease | None
+    ) -> tuple[Generation, Collection[Version]]:
+        while True:
+            if generation.users.closing:
+                raise HostClosed("the Host has closed")
+            if self.gate.holds_back(versions := needs(generation), parent):
+                await self.gate.wait()
+            elif generation.stopped.isdisjoint(versions):
+                return generation, versions
+            elif generation is self.current:
+                raise Unavailable(f"{min(each.id for each in generation.stopped & {*versions})} has stopped.")
+            generation = self.current
 
-    def holds(self, first: int, last: int) -> bool:
-        """Whether work still holds an old generation with a number in this range."""
-        return any(first <= generation.number <= last for generation in self._held)
+    async def stop(self, versions: Collection[Version], seconds: float) -> bool:
+        """Wait so long for work to leave these versions, and say whether it did. If so, they may be closed at once."""
+        if drained := await self.gate.shut(versions, seconds):
+            for generation in (*self._old, self.current):
+                generation.stopped |= {*versions}
+        return drained
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._held or self.current.holders)
+    def held(self) -> list[Generation]:
+        """The generations that work holds."""
+        return [generation for generation in (*self._old, self.current) if generation.users.users]
 
     def builder(
         self,
-        members: Sequence[Member],
+        versions: Sequence[Version],
         given: Mapping[AnyDomain, Table],
         is_new: Callable[[Transform], bool] | None = None,
     ) -> Builder:
-        """With `is_new`, it may skip transforms that a builder before it has run."""
+        """A builder of the next generation. With `is_new`, it may skip transforms that one before it has run."""
         if is_new is None:
             self._saved.clear()  # it replays them all, so what was saved would be older than what it builds
-        shortcut = None if is_new is None else Shortcut(self._saved, is_new)
-        return Builder(members, given, self.current, self._reloads, self._prepare, shortcut)
+        checkpoints = None if is_new is None else Checkpoints(self._saved, is_new)
+        return Builder(versions, given, self.current, self._reloads, self._prepare, self.call, checkpoints)
 
-    def read(self, domain: AnyDomain, member: Member) -> Table:
+    def read(self, domain: AnyDomain, reader: Version) -> Table:
         """A domain as a plugin sees it: in setup, from the generation being built."""
-        if member.state == "starting" and self.draft is not None:
-            return self.builder(*self.draft(), lambda each: each.member is member).table(domain)
-        return self.current[domain]
+        return self.current[domain] if (draft := self._draft_for(reader)) is None else draft.table(domain)
 
-    def seen_by(self, member: Member) -> Generation:
+    def seen_by(self, reader: Version) -> Generation:
         """As `read`, for every domain at once."""
-        if member.state == "starting" and self.draft is not None:
-            return self.builder(*self.draft(), lambda each: each.member is member).build(self.current.missing)
-        return self.current
+        if (draft := self._draft_for(reader)) is None:
+            return self.current
+        generation = draft.build(self.current.missing)
+        generation.users = self.current.users  # the round keeps the new versions open
+        return generation
+
+    def _draft_for(self, reader: Version) -> Builder | None:
+        if reader.state != "starting" or self.draft is None:
+            return None
+        return self.builder(*self.draft(), lambda each: each.owner is reader)
 
     def reload(self, domain: AnyDomain) -> None:
+        """Replay a domain, and publish that."""
         self._reloads[domain] = self._reloads.get(domain, 0) + 1
         self.publish(self.rebuilt())
 
     def rebuilt(self, added: Transform | None = None) -> Generation:
-        """The current members, with what they have registered by now."""
+        """The current versions, with what they have registered by now."""
         is_new = None if added is None else lambda each: each is added
-        return self.builder(self.current.members, self.current.given, is_new).build(self.current.missing)
+        return self.builder(self.current.versions, self.current.given, is_new).build(self.current.missing)
 
-    def rehooked(self, point: HookPoint[Any], member: Member) -> Generation:
-        """As `rebuilt`, where only one member's hooks at one point have changed."""
+    def rehooked(self, point: HookPoint[Any], owner: Version) -> Generation:
+        """As `rebuilt`, where only one version's hooks at one point have changed."""
         hooks, ranks = {**self.current.hooks}, self.current.ranks
         handlers = hooks[point] = [*hooks.get(point, ())]
-        start, end = (find(handlers, ranks[member], key=lambda it: ranks[it.member]) for find in (bisect_left, bisect))
-        handlers[start:end] = member.hooks[point]
+        start, end = (find(handlers, ranks[owner], key=lambda it: ranks[it.owner]) for find in (bisect_left, bisect))
+        handlers[start:end] = owner.hooks[point]
         if not hooks[point]:
             del hooks[point]
-        return evolve(self.current, hooks=hooks, holders=0)
+        return evolve(self.current, hooks=hooks)
 
-    def publish(self, generation: Generation) -> None:
+    def publish(self, generation: Generation, retired: Sequence[Version] = ()) -> None:
+        """Make a generation the current one. The `retired` versions stay open for the older ones that have them."""
         previous, self.current = self.current, generation
         generation.number = previous.number + 1
-        if previous.holders:
-            self._held.add(previous)
-        self._events.handlers = generation.hooks.get(EVENTS, ())
+        generation.users = self._context.run(CountedScope, f"generation {generation.number}")
+        generation.stopped = frozenset(filter(generation.reaches, (*previous.stopped, *retired)))
+        self._old[previous] = None
+        previous.users.defer(self._old.pop, previous)
+        previous.users.retire()
+        for old in self._old:
+            for version in retired:
+                if version in old.ranks:
+                    version.users.hold()
+                    old.users.defer(version.users.release)
+        self._events.listeners = [handler.fn for handler in generation.hooks.get(EVENTS, ())]
+        self._announce(previous, generation)
+
+    def close(self) -> None:
+        """Give no more leases."""
+        self.current.users.retire()
+        self._events.listeners = ()
+
+    def _announce(self, previous: Generation, generation: Generation) -> None:
         here = self._events.location
         for domain in {**previous.tables, **generation.tables}.keys() - generation.given.keys():
             before, after = previous[domain], generation[domain]
             if before is not after:
                 after.commit()
-                if self._events.heard and _differs(before, after):
+                if self._events.heard and (before.records != after.records or before.default != after.default):
                     self._events.emit(DomainChanged(here, domain.name))
-        degraded = {fault.member for fault in previous.faults}
+        degraded = {fault.owner for fault in previous.faults}
         for fault in generation.faults:
-            if fault.member not in degraded:
-                fault.member.log.error("transform crashed", exception=trace(fault.error))
-                self._events.emit(PluginDegraded(here, fault.member.id, fault.error))
-
-    async def drain(self, seconds: float) -> bool:
-        """Make new work wait, until `resume`, and say whether all running work ended in time."""
-        if self._gate is None:
-            self._gate = Latch()
-        self.publish(evolve(self.current, holders=0))  # so that those who hold on are told from those who come later
-        self._drained = Latch()
-        return not self._held or await self._drained.wait_for(seconds)
-
-    def resume(self) -> None:
-        if self._gate is not None and not self._closed:
-            self._gate.set()
-            self._gate = None
-
-    async def close(self, seconds: float) -> None:
-        """Refuse new work for good, and work that is waiting too. Give running work so long to end."""
-        self._closed, self._gate = True, self._gate or Latch()
-        self._gate.set()
-        if self.busy:
-            await self.drain(seconds)
-
-
-def _differs(before: Table, after: Table) -> bool:
-    return before.records != after.records or before.default != after.default
+            if fault.owner not in degraded:
+                fault.owner.log.error("transform crashed", exception=trace(fault.error))
+                self._events.emit(PluginDegraded(here, fault.owner.id, fault.error))

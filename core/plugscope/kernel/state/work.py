@@ -2,55 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from contextvars import copy_context
 from typing import Any, Never, TypeVar
 
 import anyio
 
 from plugscope_api import HostClosed
 from plugscope_runtime import Fiber, Scope
-from plugscope_runtime.lowlevel import Latch, cancel_scope
+from plugscope_runtime.lowlevel import CountedScope, Latch, cancel_scope, run_in
 
-from .registry import Registry, current_lease
+from .lease import current_lease
+from .registry import Registry
 
 A = TypeVar("A")
-F = TypeVar("F")
-
-
-def acts(operation: F) -> F:
-    """Mark an operation that runs plugins' code or waits for a round. In setup or cleanup it raises NotReady."""
-    operation.acts = True  # type: ignore[attr-defined]
-    return operation
 
 
 class Work:
+    """Runs all that enters a Location, and keeps the Location from eviction meanwhile."""
+
     def __init__(self, registry: Registry, scope: Scope) -> None:
         self.scope = scope
         """Holds the host's own tasks that use plugins. It closes before any plugin does."""
         self.closing = False
-        self.used = True
-        """Set by all work, and cleared by whoever looks for idle Locations."""
         self._registry = registry
+        self._context = copy_context()
         self._running: set[anyio.CancelScope] = set()
-        self._kept = 0
         self._ended = Latch()
+        self._location: CountedScope | None = None
+        self._holds = 0
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._running or self._kept or self._registry.busy)
+    def attach(self, location: CountedScope) -> None:
+        """From now on, be a user of `location` whenever anything holds this."""
+        self._location = location
 
-    async def run(self, fn: Callable[..., Awaitable[A]], /, *args: Any, **kwargs: Any) -> A:
+    def hold(self) -> None:
+        """Keep the Location from eviction until `release`. Unlike its Scope's own holds, this never delays closing."""
+        self._holds += 1
+        if self._holds == 1 and self._location is not None:
+            if self._location.closing:
+                self._location = None
+            else:
+                self._location.hold()
+
+    def release(self) -> None:
+        """Undo one `hold`."""
+        self._holds -= 1
+        if not self._holds and self._location is not None:
+            self._location.release()
+
+    def keep_alive(self) -> AbstractContextManager[None]:
+        """`hold` for a `with` block."""
+        return _Holding(self)
+
+    async def run(self, fn: Callable[..., Awaitable[A]], /, *args: Any) -> A:
         """Run `fn` in the caller's task. If it outlasts the Host's grace period, it is cancelled with HostClosed."""
         with self._admit() as stop:
             try:
-                return await fn(*args, **kwargs)
+                return await fn(*args)
             finally:
                 self._dismiss(stop)
         raise HostClosed("the Host closed before this work ended, so it was cancelled")
 
-    def spawn(self, fn: Callable[..., Awaitable[object]], /, *args: Any) -> Fiber[None, Never]:
-        """Run `fn` as new work in a task of its own, under no lease. A defect in it is logged."""
+    def spawn(self, fn: Callable[..., Awaitable[object]], /, *args: Any, inherit: bool = True) -> Fiber[None, Never]:
+        """Run `fn` as new work in a task of its own, under no lease. A defect in it is logged.
+
+        Unless it is to `inherit` them, it sees none of the caller's ContextVars.
+        """
         stop = self._admit()
 
         async def detached() -> None:
@@ -61,29 +80,7 @@ class Work:
                 finally:
                     self._dismiss(stop)
 
-        return self.scope.spawn(detached, eager=True)
-
-    def _admit(self) -> anyio.CancelScope:
-        if self.scope.closing or (self.closing and not self._registry.parent()):
-            raise HostClosed("the Host is closing, and takes no new work")
-        stop = cancel_scope()
-        self._running.add(stop)
-        return stop
-
-    def _dismiss(self, stop: anyio.CancelScope) -> None:
-        self.used = True
-        self._running.remove(stop)
-        if self.closing and not self._running:
-            self._ended.set()
-
-    @contextmanager
-    def keep_alive(self) -> Iterator[None]:
-        self._kept += 1
-        try:
-            yield
-        finally:
-            self._kept -= 1
-            self.used = True
+        return run_in(copy_context() if inherit else self._context, lambda: self.scope.spawn(detached, eager=True))
 
     async def finish(self, grace: float) -> None:
         """Refuse new work, let running work end, and then cancel the rest."""
@@ -93,6 +90,39 @@ class Work:
             for stop in self._running:
                 stop.cancel()
             await self._ended.wait_for(self.scope.deadline)
-        # Leases can outlast work: those of hooks that an embedder fired, and of cancelled tools' threads.
-        await self._registry.close(max(0, deadline - anyio.current_time()))
+        gate, unused = self._registry.gate, Latch()
+        gate.close()
+        # A thread can outlast the work that started it.
+        gate.when_unused([version for lease in gate.leases for version in lease.versions], unused.set)
+        await unused.wait_for(max(0, deadline - anyio.current_time()))
+        location, self._location = self._location, None
+        if location is not None and self._holds:
+            location.release()
         await self.scope.close()
+
+    def _admit(self) -> anyio.CancelScope:
+        if self.scope.closing or (self.closing and not self._registry.parent()):
+            raise HostClosed("the Host is closing, and takes no new work")
+        stop = cancel_scope()
+        self._running.add(stop)
+        self.hold()
+        return stop
+
+    def _dismiss(self, stop: anyio.CancelScope) -> None:
+        self._running.remove(stop)
+        self.release()
+        if self.closing and not self._running:
+            self._ended.set()
+
+
+class _Holding:
+    # Not a @contextmanager, which assigns to the errors that pass through it: a frozen one refuses that.
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+
+    def __enter__(self) -> None:
+        self._work.hold()
+
+    def __exit__(self, *exception: object) -> None:
+        self._work.release()

@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
-from plugscope.kernel import Entry, Registry, acts, serve
+from plugscope.kernel import Entry, Registry
 from plugscope_api import (
     AGENTS,
     COMMANDS,
@@ -21,14 +21,17 @@ from plugscope_api import (
     Image,
     Origin,
     Plugin,
+    SessionError,
     Text,
     ToolError,
     ToolResult,
     UnknownAgent,
     UnknownSession,
+    implementation,
 )
-from plugscope_api.agent.command import Prepared
+from plugscope_api.agent.command import CommandOperations, Prepared
 from plugscope_api.domain import suggest
+from plugscope_runtime import layer
 
 from ...config import config_of
 from ...sessions import origin_in
@@ -40,9 +43,10 @@ class _Commands:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 
-    @acts
-    async def prepare(self, name: str, call: CommandCall) -> Prepared | None:
-        with await self._ctx.service(Registry).lease() as lease:
+    @implementation(CommandError, SessionError)
+    async def _prepare(self, name: str, call: CommandCall) -> Prepared | None:
+        registry = self._ctx.service(Registry)
+        with await registry.lease(lambda generation: generation[COMMANDS].authors_of(name)) as lease:
             commands, agents = lease.generation[COMMANDS].entries, lease.generation[AGENTS].records
             if name not in commands:
                 raise CommandError(f"There is no command {name!r}.{suggest(name, [*commands])}")
@@ -69,7 +73,7 @@ class _Commands:
     ) -> tuple[str | None, tuple[Text | Image, ...]]:
         command: Command = entry.record
         if command.execute is not None:
-            text = await entry.owner.invoke(command.execute, call)
+            text = await entry.call(lambda command: command.execute(call))
             if not isinstance(text, str | None):
                 raise TypeError(f"the command {command.id} must return its prompt or None, not {type(text).__name__}")
             return text, ()
@@ -101,9 +105,9 @@ def _apply_config(commands: CommandEditor) -> None:
         commands.add(Command(id, each.description, each.template, None, each.agent, each.model, each.subagent))
 
 
-@Plugin.define("plugscope.commands")
+@Plugin.define("plugscope.commands", provides=lambda ctx: layer(CommandOperations).value(_Commands(ctx)))
 async def runner(ctx: Context) -> None:
-    await serve(ctx, "command", _Commands(ctx))
+    """Provides `ctx.command`."""
 
 
 @Plugin.define("plugscope.config.commands")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from plugscope.kernel import serve
 from plugscope_api import PROVIDERS, Context, Integration, IntegrationEditor, Plugin
+from plugscope_api.agent.integration import CredentialOperations, IntegrationOperations
+from plugscope_runtime import Layer, Need, layer
 
 from ...models import Models
 
@@ -14,7 +15,11 @@ def _for_providers(integrations: IntegrationEditor) -> None:
             integrations.add(Integration(provider.id, provider.name, provider.env))
 
 
-@Plugin.define("plugscope.integrations")
+def _operations(ctx: Context) -> Layer[Need[IntegrationOperations] | Need[CredentialOperations]]:
+    credentials = ctx.service(Models).credentials
+    return layer(IntegrationOperations).value(credentials) | layer(CredentialOperations).value(credentials)
+
+
+@Plugin.define("plugscope.integrations", provides=_operations)
 async def plugin(ctx: Context) -> None:
-    await serve(ctx, "integration", ctx.service(Models).credentials)
     await ctx.integration.transform(_for_providers)

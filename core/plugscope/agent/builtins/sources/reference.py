@@ -7,13 +7,23 @@ import os
 import time
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Never
+from typing import NamedTuple, Never, cast
 
 import anyio
 
-from plugscope.kernel import Registry, folder_name, real, serve
-from plugscope_api import REFERENCES, Context, Editor, Plugin, Reference, ReferenceUnavailable, StepContext
-from plugscope_runtime import Fiber
+from plugscope.kernel import Registry, folder_name, real
+from plugscope_api import (
+    REFERENCES,
+    Context,
+    Editor,
+    Plugin,
+    Reference,
+    ReferenceUnavailable,
+    StepContext,
+    implementation,
+)
+from plugscope_api.agent.reference import ReferenceOperations
+from plugscope_runtime import Fiber, layer
 
 from ...config import config_of
 from ...permission import READABLE, Readable
@@ -44,7 +54,8 @@ class _References:
         self._registry = ctx.service(Registry)
         self._fetches: dict[Path, _Fetch] = {}
 
-    async def resolve(self, id: str, *, refresh: bool) -> Path:
+    @implementation(ReferenceUnavailable)
+    async def resolve(self, id: str, *, refresh: bool = False) -> Path:
         reference: Reference = choose(leased(REFERENCES), id, "reference", ReferenceUnavailable).record
         folder = self._folder(reference)
         if reference.repository is None:
@@ -126,9 +137,8 @@ class _References:
         return started
 
 
-@Plugin.define("plugscope.reference")
+@Plugin.define("plugscope.reference", provides=lambda ctx: layer(ReferenceOperations).value(_References(ctx)))
 async def plugin(ctx: Context) -> None:
-    references = _References(ctx)
-    await serve(ctx, "reference", references)
+    references = cast("_References", ctx.service(ReferenceOperations))
     await ctx.domain(READABLE).transform(references.allow)
     await ctx.session.hook("context", references.tell)

@@ -5,8 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from plugscope.kernel import Entry, serve
-from plugscope_api import VCS_BACKENDS, Branch, Context, DiffRequest, FileChange, FileDiff, Plugin, VcsError, VcsInfo
+from plugscope.kernel import Entry
+from plugscope_api import (
+    VCS_BACKENDS,
+    Branch,
+    Context,
+    DiffRequest,
+    FileChange,
+    FileDiff,
+    Plugin,
+    VcsError,
+    VcsInfo,
+    implementation,
+)
+from plugscope_api.agent.vcs import VcsOperations
+from plugscope_runtime import layer
 
 from .backends import choose, leased
 
@@ -15,19 +28,23 @@ class _Operations:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 
+    @implementation(VcsError)
     async def info(self) -> VcsInfo | None:
         entry = await _detected()
-        return None if entry is None else await entry.owner.invoke(entry.record.info)
+        return None if entry is None else await entry.call(lambda backend: backend.info())
 
+    @implementation(VcsError)
     async def branches(self) -> list[Branch]:
         entry = await self._backend()
-        return [*await entry.owner.invoke(entry.record.branches)]
+        return [*await entry.call(lambda backend: backend.branches())]
 
+    @implementation(VcsError)
     async def status(self) -> list[FileChange]:
         entry = await self._backend()
-        return [*await entry.owner.invoke(entry.record.status)]
+        return [*await entry.call(lambda backend: backend.status())]
 
-    async def diff(self, base: str | None, *, paths: Sequence[str], context: int) -> list[FileDiff]:
+    @implementation(VcsError)
+    async def diff(self, base: str | None = None, *, paths: Sequence[str] = (), context: int = 3) -> list[FileDiff]:
         paths = (paths,) if isinstance(paths, str) else tuple(paths)
         for path in map(PurePath, paths):
             if path.is_absolute() or ".." in path.parts:
@@ -35,7 +52,7 @@ class _Operations:
         if context < 0:
             raise VcsError(f"`context` is a number of lines, so it cannot be {context}.")
         entry = await self._backend()
-        return [*await entry.owner.invoke(entry.record.diff, DiffRequest(base, paths, context))]
+        return [*await entry.call(lambda backend: backend.diff(DiffRequest(base, paths, context)))]
 
     async def _backend(self) -> Entry:
         if (entry := await _detected()) is None:
@@ -49,11 +66,11 @@ async def _detected() -> Entry | None:
     if table.default:
         entries = [choose(table, None, "vcs backend", VcsError)]
     for entry in entries[::-1]:
-        if await entry.owner.invoke(entry.record.detect):
+        if await entry.call(lambda backend: backend.detect()):
             return entry
     return None
 
 
-@Plugin.define("plugscope.vcs")
+@Plugin.define("plugscope.vcs", provides=lambda ctx: layer(VcsOperations).value(_Operations(ctx)))
 async def plugin(ctx: Context) -> None:
-    await serve(ctx, "vcs", _Operations(ctx))
+    """Provides `ctx.vcs`."""

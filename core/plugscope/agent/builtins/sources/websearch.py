@@ -8,7 +8,6 @@ from typing import Annotated
 from attrs import frozen
 from msgspec import Meta
 
-from plugscope.kernel import serve
 from plugscope_api import (
     SEARCH_BACKENDS,
     Context,
@@ -21,7 +20,10 @@ from plugscope_api import (
     ToolEditor,
     ToolError,
     ToolResult,
+    implementation,
 )
+from plugscope_api.agent.websearch import WebSearchOperations
+from plugscope_runtime import layer
 
 from .backends import choose, leased
 
@@ -41,13 +43,14 @@ class Found:
 
 
 class _Operations:
-    async def search(self, query: str, *, limit: int, backend: str | None) -> list[SearchResult]:
+    @implementation(SearchError)
+    async def search(self, query: str, *, limit: int = 8, backend: str | None = None) -> list[SearchResult]:
         if not query.strip() or len(query) > MAX_QUERY:
             raise SearchError(f"A query needs some words, in at most {MAX_QUERY:,} characters.")
         if not 1 <= limit <= MAX_RESULTS:
             raise SearchError(f"`limit` is from 1 to {MAX_RESULTS}, not {limit}.")
         entry = choose(leased(SEARCH_BACKENDS), backend, "web search backend", SearchError)
-        return [*islice(await entry.owner.invoke(entry.record.search, SearchQuery(query, limit)), limit)]
+        return [*islice(await entry.call(lambda backend: backend.search(SearchQuery(query, limit))), limit)]
 
 
 def _shown(number: int, result: SearchResult) -> str:
@@ -56,7 +59,7 @@ def _shown(number: int, result: SearchResult) -> str:
     return f"{number}. " + "\n   ".join(" ".join(field.split()) for field in fields if field.strip())
 
 
-@Plugin.define("plugscope.websearch")
+@Plugin.define("plugscope.websearch", provides=lambda ctx: layer(WebSearchOperations).value(_Operations()))
 async def plugin(ctx: Context) -> None:
     async def execute(input: Search, call: ToolCall) -> ToolResult[Found]:
         try:
@@ -80,5 +83,4 @@ async def plugin(ctx: Context) -> None:
         if tools.read(SEARCH_BACKENDS):
             tools.add(tool)
 
-    await serve(ctx, "websearch", _Operations())
     await ctx.tool.transform(offer)

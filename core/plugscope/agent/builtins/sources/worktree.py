@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from plugscope.kernel import Entry, EventBus, folder_name, serve
+from plugscope.kernel import Entry, EventBus, folder_name
 from plugscope_api import (
     WORKTREE_STRATEGIES,
     Context,
@@ -18,9 +18,11 @@ from plugscope_api import (
     WorktreeError,
     WorktreeRemoved,
     WorktreeRequest,
+    implementation,
 )
-from plugscope_api.agent.worktree import Discard
+from plugscope_api.agent.worktree import Discard, WorktreeOperations
 from plugscope_api.domain import suggest
+from plugscope_runtime import layer
 
 from ...settings import HostSettings
 from .backends import choose, leased
@@ -30,7 +32,10 @@ class _Operations:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 
-    async def create(self, name: str, *, branch: str | None, start: str | None, strategy: str | None) -> Worktree:
+    @implementation(WorktreeError)
+    async def create(
+        self, name: str, *, branch: str | None = None, start: str | None = None, strategy: str | None = None
+    ) -> Worktree:
         if not re.fullmatch(r"\w[\w.-]{0,99}", name):
             raise WorktreeError(
                 f"{name[:120]!r} cannot name a worktree's folder. Use up to 100 letters, digits, '_', '.' and '-', "
@@ -46,7 +51,7 @@ class _Operations:
             raise WorktreeError(f"Cannot make {directory}: {error.strerror}. Choose another name or folder.") from None
         try:
             request = WorktreeRequest(directory, name if branch is None else branch, start)
-            worktree: Worktree = await entry.owner.invoke(entry.record.create, request)
+            worktree: Worktree = await entry.call(lambda strategy: strategy.create(request))
         except BaseException:
             with suppress(OSError):
                 directory.rmdir()
@@ -54,23 +59,27 @@ class _Operations:
         self._ctx.service(EventBus).emit(WorktreeCreated(here, worktree))
         return worktree
 
+    @implementation(WorktreeError)
     async def list(self) -> builtins.list[Worktree]:
         return [worktree for worktree, _ in (await _listed()).values()]
 
-    async def remove(self, wanted: str | Path, *, discard: Discard) -> None:
+    @implementation(WorktreeError)
+    async def remove(self, worktree: str | Path, *, discard: Discard = "nothing") -> None:
         if discard not in get_args(Discard):
             raise WorktreeError(f"`discard` cannot be {discard!r}.{suggest(str(discard), [*get_args(Discard)])}")
-        listed, path = await _listed(), Path(wanted)
+        listed, path = await _listed(), Path(worktree)
         found = [each for each in listed if (each == path.resolve() if path.is_absolute() else each.name == str(path))]
         if not found:
-            raise WorktreeError(f"There is no worktree {str(wanted)!r}.{suggest(path.name, [d.name for d in listed])}")
+            raise WorktreeError(
+                f"There is no worktree {str(worktree)!r}.{suggest(path.name, [d.name for d in listed])}"
+            )
         if len(found) > 1:
-            raise WorktreeError(f"Several worktrees are called {wanted}. Give one of: {', '.join(map(str, found))}.")
-        worktree, entry = listed[found[0]]
-        if self._ctx.location.directory.is_relative_to(worktree.directory):
-            raise WorktreeError(f"This Location is inside {worktree.directory}. Remove it from another Location.")
-        await entry.owner.invoke(entry.record.remove, worktree, discard)
-        self._ctx.service(EventBus).emit(WorktreeRemoved(self._ctx.location, worktree))
+            raise WorktreeError(f"Several worktrees are called {worktree}. Give one of: {', '.join(map(str, found))}.")
+        chosen, entry = listed[found[0]]
+        if self._ctx.location.directory.is_relative_to(chosen.directory):
+            raise WorktreeError(f"This Location is inside {chosen.directory}. Remove it from another Location.")
+        await entry.call(lambda strategy: strategy.remove(chosen, discard))
+        self._ctx.service(EventBus).emit(WorktreeRemoved(self._ctx.location, chosen))
 
 
 async def _listed() -> dict[Path, tuple[Worktree, Entry]]:
@@ -78,10 +87,10 @@ async def _listed() -> dict[Path, tuple[Worktree, Entry]]:
     return {
         worktree.directory: (worktree, entry)
         for entry in leased(WORKTREE_STRATEGIES).entries.values()
-        for worktree in await entry.owner.invoke(entry.record.list)
+        for worktree in await entry.call(lambda strategy: strategy.list())
     }
 
 
-@Plugin.define("plugscope.worktree")
+@Plugin.define("plugscope.worktree", provides=lambda ctx: layer(WorktreeOperations).value(_Operations(ctx)))
 async def plugin(ctx: Context) -> None:
-    await serve(ctx, "worktree", _Operations(ctx))
+    """Provides `ctx.worktree`."""

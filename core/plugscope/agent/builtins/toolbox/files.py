@@ -50,7 +50,7 @@ def explained(verb: str, path: str) -> Iterator[None]:
 
 
 def open_regular(path: str | Path) -> BinaryIO:
-    """Opening a pipe or a device could block for ever, or never come to an end."""
+    """open_kernel a pipe or a device could block for ever, or never come to an end."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError("it is not a regular file")
     return open(path, "rb")

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from plugscope.kernel import FEATURES, serve
-from plugscope_api import Context, McpEditor, McpServer, Plugin
+from plugscope_api import Context, McpEditor, McpServer, Plugin, uses
+from plugscope_api.agent.mcp import McpOperations
+from plugscope_runtime import Layer, Need, layer
 
 from ....config import config_of
 from .pool import Pool
@@ -21,25 +22,28 @@ WAIT = 5
 """The longest, in seconds, that a starting Location waits for its servers."""
 
 
-@Plugin.define("plugscope.mcp")
+def _pool(ctx: Context) -> Layer[Need[Pool] | Need[McpOperations]]:
+    pool = Pool(ctx)
+    return layer(Pool).value(pool) | layer(McpOperations).value(pool)
+
+
+@Plugin.define("plugscope.mcp", provides=_pool)
 async def client(ctx: Context) -> None:
     """Ranks before the users' plugins, so that they can edit, replace and remove what a server offers."""
-    pool = Pool(ctx)
+    pool = ctx.service(Pool)
     await ctx.tool.transform(pool.offer_tools)
     await ctx.command.transform(pool.offer_commands)
-    await serve(ctx, "mcp", pool)
 
 
-@Plugin.define("plugscope.mcp.config")
+@Plugin.define("plugscope.mcp.config", layer=uses(Pool))
 async def configured(ctx: Context) -> None:
     """Ranks last, so its setup is the first moment at which every server is known."""
     wait = ctx.options.get("wait", WAIT)
     if set(ctx.options) - {"wait"} or not isinstance(wait, int | float):
         raise ValueError("its one option is `wait`, a number of seconds")
     await ctx.mcp.transform(_apply_config)
-    if (servers := await ctx.mcp.list()) and (feature := await ctx.domain(FEATURES).get("mcp")):
-        assert isinstance(feature.operations, Pool)
-        await feature.operations.start(servers, wait)
+    if servers := await ctx.mcp.list():
+        await ctx.service(Pool).start(servers, wait)
 
 
 def _apply_config(servers: McpEditor) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from plugscope.kernel import CONFIG, FEATURES, EventBus, Registry, Schemas, acts
-from plugscope_api import COMMANDS, MCP_SERVERS, TOOLS, Context, McpChanged, McpServer, McpStatus
+from plugscope.kernel import CONFIG, EventBus, Registry, Schemas
+from plugscope_api import COMMANDS, MCP_SERVERS, TOOLS, Context, McpChanged, McpServer, McpStatus, implementation
 from plugscope_api.domain import BaseEditor, suggest
 from plugscope_runtime import Fiber
 
@@ -19,8 +19,6 @@ from ....settings import HostSettings
 
 if TYPE_CHECKING:
     from .connection import Connection
-
-_POLL = 0.05
 
 
 class Pool:
@@ -60,11 +58,12 @@ class Pool:
             if connection.state == "connecting":
                 self._ctx.log.warning("MCP server is still starting, so its tools are not there yet", server=id)
 
+    @implementation()
     async def status(self) -> list[McpStatus]:
         await self._follow()
         return [self._status(server) for server in await self._ctx.mcp.list()]
 
-    @acts
+    @implementation(KeyError)
     async def connect(self, id: str) -> McpStatus:
         await self._follow()
         servers = self._registry.current[MCP_SERVERS].records
@@ -82,7 +81,7 @@ class Pool:
 
     async def _follow(self) -> None:
         current = self._registry.current
-        if (feature := current[FEATURES].records.get("mcp")) and feature.operations is self:
+        if (provider := current.providers.get(Pool)) and provider.provided[Pool] is self:
             self._reconcile(current[MCP_SERVERS].records.values(), config_in(current).trusted)
 
     def _reconcile(self, servers: Collection[McpServer], trusted: bool) -> None:
@@ -104,15 +103,17 @@ class Pool:
 
     def _retire(self, task: Fiber[None, Any]) -> Fiber[None, Any] | None:
         """Stop a connection once no work holds a generation with its tools. Returns its task if that is now."""
-        registry, last = self._registry, self._registry.current.number
+        registry = self._registry
+        # Unless a round is about to replace it, the current one no longer has them.
+        held = [each for each in registry.held() if each is not registry.current or registry.draft is not None]
 
         async def stop_when_free() -> None:
-            while registry.holds(0, last):
-                await anyio.sleep(_POLL)
+            for generation in held:
+                await generation.users.wait_closed()
             task.interrupt()
 
         self._ctx.scope.spawn(stop_when_free)
-        return None if registry.holds(0, last) else task
+        return None if held else task
 
     def _changed(self, connection: Connection) -> None:
         server = connection.server

@@ -5,12 +5,11 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Never
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from plugscope.kernel import EventBus, Generation, Mismatch, Registry, Schema, Schemas, serve, to_data
 from plugscope_api import (
-    Context,
+    BaseContext,
     Method,
     Plugin,
     RpcCall,
@@ -20,10 +19,17 @@ from plugscope_api import (
     RpcInvalid,
     RpcUnavailable,
     Signal,
+    Unavailable,
+    implementation,
 )
 from plugscope_api.domain import suggest
-from plugscope_api.rpc import RPCS, Served
-from plugscope_runtime import Gen, Need, Scope, need
+from plugscope_api.rpc import RPCS, RpcOperations, Served
+from plugscope_runtime import Scope, layer
+
+from .schema import Mismatch, Schema, Schemas, to_data
+from .state.events import EventBus
+from .state.generation import Generation
+from .state.registry import Registry
 
 
 def prepare(schemas: Schemas, served: Served) -> list[Schema]:
@@ -34,29 +40,36 @@ def prepare(schemas: Schemas, served: Served) -> list[Schema]:
 
 
 class _Rpcs:
-    def __init__(self, registry: Registry, schemas: Schemas, events: EventBus) -> None:
-        self._registry = registry
-        self._schemas = schemas
-        self._events = events
+    def __init__(self, ctx: BaseContext) -> None:
+        self._registry = ctx.service(Registry)
+        self._schemas = ctx.service(Schemas)
+        self._events = ctx.service(EventBus)
         # Clients' schemas stay compiled until the plugins change, and so never outlive the module that they came from.
         self._clients: WeakKeyDictionary[Generation, set[Schema]] = WeakKeyDictionary()
 
+    @implementation()
     async def list(self) -> builtins.list[RpcDescription]:
         with await self._registry.lease() as lease:
             return [self._describe(served) for served in lease.generation[RPCS].records.values()]
 
-    async def call(self, rpc: str, method: str, input: Any, *, caller: Any) -> Any:
-        with await self._registry.lease() as lease:
+    @implementation(RpcError)
+    async def call(self, rpc: str, method: str, input: Any = None, *, caller: Any = None) -> Any:
+        try:
+            self._registry.require_guards()
+            lease = await self._registry.lease(lambda generation: generation[RPCS].authors_of(rpc))
+        except Unavailable as error:
+            raise RpcUnavailable(str(error)) from None
+        with lease:
             entries = lease.generation[RPCS].entries
-            if (entry := entries.get(rpc)) is None or entry.owner.state == "closed":
+            if (entry := entries.get(rpc)) is None:
                 raise RpcUnavailable(f"No plugin serves {rpc!r}.{suggest(rpc, [*entries])}")
             if (handled := entry.record.methods.get(method)) is None:
                 raise RpcUnavailable(f"{rpc} has no method {method!r}.{suggest(method, [*entry.record.methods])}")
             name, declared = f"{rpc}.{method}", handled.method
-            input = await self.load(declared.input, input, f"the input for {name}")
+            input = self._built(declared.input, input, f"the input for {name}")
             try:
                 async with Scope(name) as scope:
-                    output = await entry.owner.invoke(handled.handler, input, RpcCall(caller, scope), scope=scope)
+                    output = await entry.owner.call(handled.handler, input, RpcCall(caller, scope), scope=scope)
             except (RpcInvalid, RpcUnavailable):
                 raise
             except RpcError as error:
@@ -66,21 +79,27 @@ class _Rpcs:
                 raise RpcError(error.name, data) from error
             return self._checked(declared.output, output, f"the output of {name}")
 
-    async def call_typed(self, rpc: str, method: Method[Any, Any], input: Any, caller: Any) -> Any:
+    @implementation(RpcError)
+    async def _call_typed(self, rpc: str, method: Method[Any, Any], input: Any, caller: Any) -> Any:
         try:
             output = await self.call(rpc, method.name, input, caller=caller)
         except RpcError as error:
             if type(error) is RpcError and error.name in method.errors:
-                error.data = await self.load(method.errors[error.name], error.data)
+                error.data = self._built(method.errors[error.name], error.data)
             raise
-        return await self.load(method.output, output, f"the output of {rpc}.{method.name}")
+        return self._built(method.output, output, f"the output of {rpc}.{method.name}")
 
-    async def emit(self, served: Served, signal: Signal[Any], data: Any) -> None:
+    @implementation(RpcInvalid)
+    async def _emit(self, served: Served, signal: Signal[Any], data: Any) -> None:
         data = self._checked(signal.data, data, f"the event {served.id}.{signal.name}")
         if self._registry.current[RPCS].records.get(served.id) is served:
             self._events.emit(RpcEvent(self._events.location, served.id, signal.name, data))
 
-    async def load(self, spec: Any, value: Any, what: str = "what the server sent") -> Any:
+    @implementation()
+    async def _load(self, spec: Any, value: Any) -> Any:
+        return self._built(spec, value)
+
+    def _built(self, spec: Any, value: Any, what: str = "what the server sent") -> Any:
         schema = self._schemas[spec]
         self._clients.setdefault(self._registry.current, set()).add(schema)
         with _as_invalid(what):
@@ -112,7 +131,6 @@ def _as_invalid(what: str) -> Iterator[None]:
         raise RpcInvalid(f"{what} is not valid: {mismatch}") from None
 
 
-@Plugin.define("plugscope.rpc")
-def plugin(ctx: Context) -> Gen[None, Never, Need[Registry] | Need[Schemas] | Need[EventBus]]:
-    rpcs = _Rpcs((yield from need(Registry)), (yield from need(Schemas)), (yield from need(EventBus)))
-    yield from serve(ctx, "rpc", rpcs)
+@Plugin.define("plugscope.rpc", provides=lambda ctx: layer(RpcOperations).value(_Rpcs(ctx)))
+async def plugin(ctx: BaseContext) -> None:
+    """Provides `ctx.rpc`."""

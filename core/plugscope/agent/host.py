@@ -1,0 +1,86 @@
+"""Host: a Kernel with the agent as its extension."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, Literal, Never, Unpack, cast
+
+from typing_extensions import TypeVar
+
+from plugscope.kernel import CommonOptions, Kernel, known_options, open_kernel, require_layer
+from plugscope_api import Answer, Location, Plugin, Question, Reject
+from plugscope_runtime import Layer
+
+from .extension import AGENT
+from .settings import HostSettings
+
+Out = TypeVar("Out", default=Never)
+Given = TypeVar("Given")
+
+
+class HostOptions(CommonOptions, total=False):
+    """The options of `Host.open`. Its `data` folder also holds trust records and overlong tool results."""
+
+    ask: Callable[[Question], Answer | Reject | Awaitable[Answer | Reject]] | Literal["queue"] | None
+    """Who answers permission questions. With nobody, ask means deny."""
+    user_config: bool
+    """Whether to read the user's global config too, as the command line does."""
+
+
+class Host(Kernel[Out]):
+    """A Kernel for agents: its Locations read OpenCode's files, and have tools, permissions, models and sessions.
+
+    async with Host.open(plugins=[greeter]) as host:
+        here = await host.location(".")
+        session = await here.session.create()
+        reply = await here.session.prompt(session.id, "Hello")
+    """
+
+    @staticmethod
+    def open(  # type: ignore[override]  # its name is "plugscope"
+        *, plugins: Iterable[Plugin[Never]] = (), **options: Unpack[HostOptions]
+    ) -> AbstractAsyncContextManager[Host[Never], None]:
+        """Open a Host for an `async with` block.
+
+        Leaving it refuses new work, gives running work a grace period, cancels the rest, and closes the plugins in
+        reverse order and then the services.
+        """
+        return HostUsing[Never](None).open(plugins=plugins, **options)
+
+    @staticmethod
+    def using(services: Layer[Given, Any, Never]) -> HostUsing[Given]:  # type: ignore[override]
+        """Follow with `.open(...)`. The layer is built once, and its services are injected into the SDK plugins."""
+        return HostUsing(require_layer(services))
+
+    async def location(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        workspace: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        trust: bool | None = None,
+    ) -> Location:
+        """Start the Location of a directory, unless it is running, and return a handle on it.
+
+        Raises ConfigError or DuplicateId if it cannot open. A plugin that fails does not stop it: see `plugin.list()`.
+        A `config` is laid over the Host's. It, and `trust`, stay until another is given.
+        """
+        if directory is None:  # the data folder, where its tools would reach the store and every credential
+            raise TypeError('a Host\'s Location needs the directory that its agents work in: `host.location(".")`')
+        return cast("Location", await super().location(directory, workspace=workspace, config=config, trust=trust))
+
+
+class HostUsing(Generic[Given]):
+    """What `Host.using` returns."""
+
+    def __init__(self, services: Layer[Given, Any, Never] | None) -> None:
+        self._services = services
+
+    def open(
+        self, *, plugins: Iterable[Plugin[Given]] = (), **options: Unpack[HostOptions]
+    ) -> AbstractAsyncContextManager[Host[Given], None]:
+        """As `Host.open`."""
+        rest = known_options("Host.open", options, HostOptions)
+        return open_kernel(Host, HostSettings, AGENT, self._services, plugins, rest)

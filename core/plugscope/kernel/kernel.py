@@ -1,0 +1,253 @@
+"""Kernel: the embedder's way in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Never, TypedDict, Unpack
+
+import anyio
+from returns.result import Failure, Result
+from typing_extensions import TypeVar
+
+from plugscope.log import logger, trace
+from plugscope.store import Database
+from plugscope_api import (
+    BaseHandle,
+    ConfigError,
+    DuplicateId,
+    HostClosed,
+    LocationRef,
+    Plugin,
+    Replaced,
+    RestoreFailed,
+    RolledBack,
+    Started,
+    StartFailed,
+    Stopped,
+    Unchanged,
+    Waiting,
+)
+from plugscope_runtime import Alive, Layer, Scope
+from plugscope_runtime.lowlevel import ScopeMap
+
+from .extension import Extension
+from .journal import Journal, JournaledBus
+from .location import LocationPort, Running
+from .opening import checked_trust, known_options, open_kernel
+from .paths import find_location
+from .rounds.launcher import require_layer
+from .settings import Settings, Timeouts
+from .sources import SdkPlugins
+
+if TYPE_CHECKING:
+    from psycopg_pool import AsyncConnectionPool
+
+Out = TypeVar("Out", default=Never)
+Given = TypeVar("Given")
+Where = str | os.PathLike[str]
+
+Outcomes = dict[
+    LocationRef,
+    Result[Started | Replaced | Unchanged | Stopped, StartFailed | RolledBack | RestoreFailed | Waiting | DuplicateId],
+]
+"""What became of one plugin in each running Location."""
+
+
+class CommonOptions(TypedDict, total=False):
+    """The options that `Kernel.open` and `Host.open` both take."""
+
+    store: Where | AsyncConnectionPool[Any] | None
+    """A SQLite file, ":memory:", a postgresql:// URL or an open pool. By default, a file in the data folder."""
+    config: Mapping[str, Any] | None
+    """Config for every Location. A Location's own is laid over it."""
+    trust: bool | None
+    """Whether a Location's own files may run code, where a config loader reads any."""
+    data: Where
+    """The folder for the default store. By default, the user's data folder for the application."""
+    watch: bool
+    """Whether to reload plugins and config as their files change. By default, yes."""
+    timeouts: Timeouts
+
+
+class KernelOptions(CommonOptions, total=False):
+    """The options of `Kernel.open`."""
+
+    folders: Iterable[Where]
+    """Folders of plugin files, which are trusted."""
+    extension: Extension
+
+
+class Kernel(Generic[Out]):
+    """Runs plugins in Locations, and gives its SDK plugins the services `Out`. Two Kernels share nothing.
+
+    async with Kernel.open("chatbot", plugins=[spam_filter], folders=["plugins"]) as kernel:
+        here = await kernel.location()
+        result = await run(here.fire(INCOMING, Message("hi")))
+    """
+
+    def __init__(
+        self, scope: Scope, services: Mapping[Any, Any], config: Mapping[str, Any] | None, trust: bool | None
+    ) -> None:
+        self._scope = scope
+        self._services = services
+        self._config = config
+        self._trust = trust
+        self._sdk: SdkPlugins = services[SdkPlugins]
+        self._settings: Settings = services[Settings]
+        self._extension: Extension = services[Extension]
+        self._ports: dict[LocationRef, LocationPort] = {}
+        self._closing = False
+        self._tasks = scope.child("locations", on_crash=_log_crash)
+        self._running: ScopeMap[LocationRef, Running] = ScopeMap(
+            self._tasks,
+            lambda ref, scope: self._ports[ref].assemble(scope, services),
+            name="running Locations",
+            idle=self._settings.timeouts.idle,
+        )
+        scope.defer(self._close)
+
+    @staticmethod
+    def open(
+        name: str, *, plugins: Iterable[Plugin[Never]] = (), **options: Unpack[KernelOptions]
+    ) -> AbstractAsyncContextManager[Kernel[Never], None]:
+        """Open the Kernel of the application `name` for an `async with` block.
+
+        Installed plugins are in the entry point group `name.plugins`, and the default store, made on first use, is in
+        that name's data folder. Leaving the block refuses new work, gives running work a grace period, cancels the
+        rest, and closes the plugins in reverse order and then the services.
+        """
+        return Using[Never](None).open(name, plugins=plugins, **options)
+
+    @staticmethod
+    def using(services: Layer[Given, Any, Never]) -> Using[Given]:
+        """Follow with `.open(...)`. The layer is built once, and its services are injected into the SDK plugins."""
+        return Using(require_layer(services))
+
+    async def location(
+        self,
+        directory: Where | None = None,
+        *,
+        workspace: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        trust: bool | None = None,
+    ) -> BaseHandle:
+        """Start a Location, unless it is running, and return a handle on it.
+
+        Without a `directory`, it is in the data folder. Raises ConfigError or DuplicateId if it cannot open. A plugin
+        that fails does not stop it: see `plugin.list()`. A `config` or `trust` that is given stays until another is.
+        """
+        self._require_open()
+        data = Path(os.path.abspath(self._settings.data))
+        ref = LocationRef(data, workspace, project=data) if directory is None else find_location(directory, workspace)
+        trust = checked_trust(trust)
+        if (port := self._ports.get(ref)) is None:
+            port = self._ports[ref] = LocationPort(ref, JournaledBus(ref), self._running, self._config, self._trust)
+        before = (port.config, port.trust)
+        port.config, port.trust = port.config if config is None else config, port.trust if trust is None else trust
+        if (config is not None or (port.config, port.trust) != before) and (running := port.started):
+            with suppress(HostClosed):  # it was starting, and failed to: it starts anew below
+                await running.rounds.refresh()
+        await port.operations()
+        return self._extension.handle(port, ref)
+
+    async def register(self, plugin: Plugin[Out]) -> Outcomes:
+        """Add an SDK plugin, or replace the one with its id, and return once every running Location has settled."""
+        self._require_open()
+        self._sdk.put(plugin)
+        return await self._spread(plugin.id)
+
+    async def unregister(self, id: str) -> Outcomes:
+        """Remove an SDK plugin from every Location. Raises KeyError if there is none with this id."""
+        self._require_open()
+        self._sdk.remove(id)
+        return await self._spread(id)
+
+    async def settled(self) -> None:
+        """Wait for the rounds under way, and for the closing of every old version that work has let go of."""
+        for ref, port in [*self._ports.items()]:
+            await self._running.wait_evicted(ref)
+            if running := port.started:
+                await running.rounds.settled()
+
+    async def evict(self, location: BaseHandle) -> bool:
+        """Stop a Location now, as if it had been idle, and say whether it did. One that is in use is left alone."""
+        self._require_open()
+        evicted = self._running.evict_if_unused(self._ports[location.ref].ref)
+        await self._running.wait_evicted(location.ref)
+        return evicted
+
+    def journal(self, location: BaseHandle) -> Journal:
+        """A Location's stored events, which every worker can read. This one stores its own from the first call on."""
+        self._require_open()
+        events = self._ports[location.ref].events
+        if events.journal is None:
+            events.journal = Journal(self._services[Database], location.ref, self._tasks, self._extension.subject_of)
+        return events.journal
+
+    def snapshot(self) -> Alive:
+        """The tree of every scope, task and finalizer that is alive."""
+        return self._scope.snapshot()
+
+    async def _spread(self, id: str) -> Outcomes:
+        # Every Location is asked before any is waited for, so that cancelling the caller leaves none behind.
+        requests = {
+            ref: running.rounds.request(rescan=False, ids=[id])
+            for ref in self._running.built()
+            if (running := self._ports[ref].started)
+        }
+        outcomes: Outcomes = {}
+        for ref, request in requests.items():
+            try:
+                if (outcome := (await request.outcomes()).get(id)) is not None:
+                    outcomes[ref] = outcome
+            except DuplicateId as duplicate:
+                outcomes[ref] = Failure(duplicate)
+            except (ConfigError, HostClosed):
+                self._require_open()  # otherwise the Location failed to open, and has no outcome
+        return outcomes
+
+    def _require_open(self) -> None:
+        if self._closing:
+            raise HostClosed(f"the {type(self).__name__} has closed")
+
+    async def _close(self) -> None:
+        self._closing = True
+        timeouts = self._settings.timeouts
+        for port in self._ports.values():
+            port.closed = True
+        async with anyio.create_task_group() as closing:
+            for ref in self._running.built():
+                closing.start_soon(self._ports[ref].stop, timeouts.grace)
+        await self._running.scope.close()
+        for port in self._ports.values():
+            port.events.close()
+        with anyio.move_on_after(timeouts.cleanup):  # the last events say how the cancelled work ended
+            for journal in filter(None, (port.events.journal for port in self._ports.values())):
+                await journal.flush()
+
+    def __repr__(self) -> str:
+        running = len(self._running.built())
+        return f"<{type(self).__name__}: {running} Locations running, {len(self._sdk.wanted)} SDK plugins>"
+
+
+class Using(Generic[Given]):
+    """What `Kernel.using` returns."""
+
+    def __init__(self, services: Layer[Given, Any, Never] | None) -> None:
+        self._services = services
+
+    def open(
+        self, name: str, *, plugins: Iterable[Plugin[Given]] = (), **options: Unpack[KernelOptions]
+    ) -> AbstractAsyncContextManager[Kernel[Given], None]:
+        """As `Kernel.open`."""
+        rest = known_options("Kernel.open", options, KernelOptions)
+        extension = rest.pop("extension", Extension())
+        return open_kernel(Kernel, partial(Settings, name=name), extension, self._services, plugins, rest)
+
+
+def _log_crash(error: BaseException) -> None:
+    logger().error("cleanup failed", exception=trace(error))

@@ -1,0 +1,165 @@
+"""A Location: started on first use, evicted when idle, and started again behind the same handle."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from attrs import Factory, define, field
+
+from plugscope.log import logger, trace
+from plugscope.store import Database
+from plugscope_api import SECRET, BaseContext, Domain, Event, HookPoint, HostClosed, LocationRef, NeverRan
+from plugscope_api.action import Line
+from plugscope_api.activation import PluginOperations
+from plugscope_api.operation import Operation
+from plugscope_api.port import Callback
+from plugscope_api.rpc import RPCS
+from plugscope_runtime import Environment, Scope, ScopeClosed
+from plugscope_runtime.lowlevel import ScopeMap
+
+from . import explain, rpc
+from .config import BaseConfig
+from .extension import Extension
+from .journal import JournaledBus
+from .loader import ConfigRequest
+from .operations import Operations, emit_own
+from .plugin_port import VersionPort
+from .rounds.launcher import Launcher
+from .rounds.rounds import Request, Rounds, Sources
+from .schema import Schemas
+from .settings import VERSION, Settings
+from .sources import Importer, SdkPlugins, Seen, Selector, Watcher
+from .state.events import EventBus, Stream
+from .state.generation import Table
+from .state.registry import Registry
+from .state.version import Version
+from .state.work import Work
+
+
+@define(eq=False)
+class Running:
+    """The parts of a Location that eviction lets go of."""
+
+    operations: Operations
+    rounds: Rounds
+    first_round: Request | None = None
+    opened: bool = False
+
+
+@define(eq=False)
+class LocationPort:
+    """All that a Kernel keeps of a Location, running or not. It implements `plugscope_api.port.Port` for the handle."""
+
+    ref: LocationRef
+    events: JournaledBus
+    _running: ScopeMap[LocationRef, Running]
+    _base_config: Mapping[str, Any] | None = field(repr=SECRET)
+    trust: bool | None
+    config: Mapping[str, Any] | None = field(default=None, repr=SECRET)
+    """Its own, which is laid over the Kernel's."""
+    closed: bool = False
+    _failing: set[str] = Factory(set)
+
+    async def assemble(self, parent: Scope, shared: Mapping[Any, Any]) -> Running:
+        """Build the Location's services in `parent`, on those that are `shared` by its Kernel. No plugin starts yet."""
+        extension, settings, sdk, schemas = shared[Extension], shared[Settings], shared[SdkPlugins], shared[Schemas]
+        scope = parent.child(str(self.ref), on_crash=self._crashed)
+        prepare = {RPCS: rpc.prepare, **extension.prepare}
+        registry = Registry(self.events, {domain: partial(each, schemas) for domain, each in prepare.items()})
+        scope.defer(registry.close)
+        work = Work(registry, scope.child("work", deadline=settings.timeouts.cleanup))
+        services = {**shared, LocationRef: self.ref, EventBus: self.events, Registry: registry, Work: work}
+        if extension.location_layer is not None:
+            services |= (await Environment(services, scope).call(extension.location_layer.acquire)).table
+        operations = Operations(registry, work, services)
+
+        def make_context(version: Version, options: object) -> BaseContext[Any]:
+            port = VersionPort(version, operations, self.events, shared[Database])
+            context: type[BaseContext[Any]] = extension.context
+            return context(port, version.id, options, self.ref, VERSION)
+
+        writer = scope.child("plugins")
+        injected = {"internal": services, "sdk": sdk.services, "external": {}}
+        launcher = Launcher(writer.child("versions"), self.events, schemas, settings.timeouts, injected, make_context)
+        built_in = (rpc.plugin, explain.plugin, *extension.first), extension.last
+        selector = Selector(self.ref, shared[Importer], sdk, built_in, settings.timeouts.setup)
+        sources = Sources(partial(self._load_config, extension, settings), selector, sdk, shared[Watcher])
+        rounds = Rounds(writer, registry, work, launcher, sources, self._failing, extension.problems)
+        serves: PluginOperations = rounds
+        services[PluginOperations] = serves
+        scope.defer(work.finish, 0)
+        return Running(operations, rounds)
+
+    @property
+    def started(self) -> Running | None:
+        """The Location, if it is running or its first round is under way."""
+        entry = self._running.peek(self.ref)
+        return entry.value if entry is not None and entry.value.first_round is not None else None
+
+    async def operations(self) -> Operations:
+        """Those of the running Location, which is started if need be. Use them before the next suspension."""
+        if (running := self.started) is not None and running.opened:
+            return running.operations
+        if self.closed:
+            raise HostClosed("the Host has closed")
+        try:
+            entry = await self._running.hold(self.ref)
+        except ScopeClosed:
+            raise HostClosed("the Host has closed") from None
+        running = entry.value
+        try:
+            if running.first_round is None:
+                running.operations.work.attach(entry)
+                running.first_round = running.rounds.request(rescan=True)
+            await running.first_round.outcomes()
+            running.opened = True
+        except Exception:
+            entry.retire()  # the next use starts it anew
+            raise
+        finally:
+            entry.release()
+        return running.operations
+
+    async def stop(self, grace: float) -> None:
+        """Give running work so many seconds, and close the running Location."""
+        if (entry := self._running.peek(self.ref)) is not None:
+            for step in (partial(entry.value.operations.work.finish, grace), entry.close):
+                try:
+                    await step()
+                except Exception as error:
+                    logger(location=str(self.ref)).error("cleanup failed", exception=trace(error))
+
+    def report(self, dropped: NeverRan) -> None:
+        logger(location=str(self.ref)).error("action never ran", reason=str(dropped))
+
+    async def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await (await self.operations()).perform(operation, args, kwargs)
+
+    async def fire(self, point: HookPoint[Any], event: Any) -> Any:
+        return await (await self.operations()).fire(point, event)
+
+    async def use(self, domain: Domain[Any, Any], id: str, fn: Callback) -> Any:
+        return await (await self.operations()).use(domain, id, fn)
+
+    async def read(self, domain: Domain[Any, Any]) -> Table:
+        operations = await self.operations()
+        with operations.work.keep_alive():  # a read is a use, and puts off eviction
+            return operations.registry.current[domain]
+
+    async def emit(self, event: Event) -> None:
+        await self.operations()  # its plugins may be among the subscribers
+        emit_own(self.events, event)
+
+    async def stream(self, kind: Any, line: Line) -> Stream:
+        if self.closed:
+            raise HostClosed("the Host has closed")
+        return self.events.subscribe(kind)
+
+    def _load_config(self, extension: Extension, settings: Settings, seen: Seen) -> BaseConfig:
+        inline = [each for each in (self._base_config, self.config) if each is not None]
+        return extension.load_config(ConfigRequest(self.ref, settings, inline, self.trust, seen))
+
+    def _crashed(self, error: BaseException) -> None:
+        logger(location=str(self.ref)).error("work crashed", exception=trace(error))

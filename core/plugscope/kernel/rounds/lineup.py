@@ -1,0 +1,127 @@
+"""Lineup: what a Location knows of its plugins between rounds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from attrs import Factory, define, evolve, frozen
+from returns.result import Failure, Success
+
+from plugscope_api import (
+    Outcome,
+    PluginStatus,
+    RestoreFailed,
+    RolledBack,
+    ServiceConflict,
+    StartFailed,
+    Unchanged,
+    Waiting,
+)
+from plugscope_api.uses import reached
+from plugscope_runtime.lowlevel import name_of
+
+from ..sources import Candidate
+from ..state.generation import Generation
+from ..state.version import Version
+
+Stamp = Mapping[object, tuple[str, int]]
+"""The id and revision of each key's provider."""
+
+
+@frozen
+class Setback:
+    """Why the version that is wanted is not the one that serves. It is not tried again until something changes."""
+
+    candidate: Candidate
+    outcome: StartFailed | RolledBack | RestoreFailed | Waiting
+    uses: Collection[object]
+    offers: Collection[object]
+    """Its keys, as far as they are known. A change to one's provider is such a change."""
+    ran_with: Stamp | None
+    """The providers that its setup failed on, if it came that far."""
+
+
+@define
+class Lineup:
+    """The versions that serve, and the plugins that do not as they are wanted."""
+
+    serving: dict[str, Version] = Factory(dict)
+    setbacks: dict[str, Setback] = Factory(dict)
+    revisions: Counter[str] = Factory(Counter)
+
+    def next_revision(self, id: str) -> int:
+        """Count one more version of a plugin."""
+        self.revisions[id] += 1
+        return self.revisions[id]
+
+    def outcome(self, id: str) -> Outcome | None:
+        """That of a plugin which a round left alone. None if it is not wanted."""
+        if id in self.setbacks:
+            return Failure(self.setbacks[id].outcome)
+        return Success(Unchanged(id, self.serving[id].revision)) if id in self.serving else None
+
+    def is_restartable(self, generation: Generation) -> bool:
+        """Whether a cold start would bring back what serves."""
+        for id, setback in self.setbacks.items():
+            wanted, old = setback.candidate, self.serving.get(id)
+            if old is not None and wanted.origin != "sdk" and not old.candidate.same_revision(wanted):
+                return False  # the file's old version would be lost
+            if isinstance(setback.outcome.cause, ServiceConflict) and not generation.providers.keys().isdisjoint(
+                (*setback.offers, *setback.uses)
+            ):
+                return False  # so would the knowledge of which plugin came first
+        return True
+
+    def status(self, candidate: Candidate, generation: Generation) -> PluginStatus:
+        """How a plugin stands."""
+        id, setback, version = candidate.id, self.setbacks.get(candidate.id), self.serving.get(candidate.id)
+        status = PluginStatus(
+            id,
+            candidate.source,
+            candidate.origin,
+            "failed",
+            imported=candidate.plugin is not None,
+            required=candidate.required,
+        )
+        if candidate.disabled_by is not None:
+            return evolve(status, state="disabled", reason=f"by {candidate.disabled_by}")
+        if setback is not None:
+            waits_for = setback.outcome.keys if isinstance(setback.outcome, Waiting) else ()
+            status = evolve(status, failure=setback.outcome, waits_for=waits_for)
+            status = _with_services(status, setback.uses, setback.offers, generation)
+        if version is None:
+            waiting = f"for {', '.join(status.waits_for)}"
+            return evolve(status, state="waiting", reason=waiting) if status.waits_for else status
+        faults = [f"a transform raised {fault.error!r}" for fault in generation.faults if fault.owner is version]
+        reason = f"a task raised {version.crash!r}" if version.crash else next(iter(faults), None)
+        return evolve(
+            _with_services(
+                status, [use.key for use in reached(version.uses, version.providers)], version.offers, generation
+            ),
+            state="degraded" if reason else "active",
+            reason=reason,
+            revision=version.revision,
+            registered=_registered(version),
+        )
+
+
+def stamp_of(providers: Mapping[object, Version]) -> Stamp:
+    """What tells these providers from others, without keeping them in memory."""
+    return {key: (each.id, each.revision) for key, each in providers.items()}
+
+
+def _with_services(
+    status: PluginStatus, uses: Collection[object], offers: Collection[object], generation: Generation
+) -> PluginStatus:
+    providers = {name_of(key): each.id if (each := generation.providers.get(key)) else None for key in uses}
+    return evolve(status, provides=tuple(map(name_of, offers)), uses=providers)
+
+
+def _registered(version: Version) -> dict[str, tuple[str, ...]]:
+    registered = {
+        domain.name: tuple(dict.fromkeys(edit.id for transform in transforms for edit in transform.edits))
+        for domain, transforms in version.transforms.items()
+    }
+    registered["hooks"] = tuple(point.name for point, handlers in version.hooks.items() for _ in handlers)
+    return {name: ids for name, ids in registered.items() if ids}

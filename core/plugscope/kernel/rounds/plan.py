@@ -1,0 +1,166 @@
+"""Plan: the plugins that a round concerns, what it aims at for each, and which of them stand or fall together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+
+from attrs import define
+
+from plugscope_api import PluginFailure
+from plugscope_api.uses import reached
+
+from ..graphs import reachable
+from ..sources import Candidate
+from ..state.version import Version
+from .launcher import Launch
+from .lineup import Lineup, Setback, Stamp
+
+
+@define(eq=False)
+class Move:
+    """One plugin's part in a round."""
+
+    id: str
+    wanted: Candidate | None
+    """None if it is to stop."""
+    old: Version | None
+    setback: Setback | None
+    previous: Candidate | None = None
+    """What to go back to if `wanted` does not land."""
+    changing: bool = False
+    """Whether the round still aims at a `wanted` that is not what served."""
+    retry: bool = False
+    """Whether `wanted` has failed before. It then gives way before any fresh change does."""
+    aim: Version | None = None
+    """A version of the definition that is to run, which says what that uses and offers."""
+    launch: Launch | None = None
+    """That of `aim`, until it is started."""
+    running: Version | None = None
+    """Its version in the generation being built."""
+    revision: int = 0
+    """The first that this round tried."""
+    keys: tuple[Collection[object], Collection[object]] = ((), ())
+    """What the definitions that were tried use, and what they offer."""
+    ran_with: Stamp | None = None
+    failure: PluginFailure | None = None
+    """Why the round went back to `previous`."""
+    last_failure: PluginFailure | None = None
+    """Why nothing of it is to run."""
+
+    def take_aim(self, aim: Version | None) -> None:
+        """Aim at the definition of this version."""
+        self.aim = aim
+        if aim is not None:
+            uses, offers = self.keys
+            self.keys = dict.fromkeys([*uses, *used_keys(aim)]), dict.fromkeys([*offers, *aim.offers])
+
+
+def used_keys(version: Version) -> list[object]:
+    """Every key that a version could take from another plugin."""
+    return [use.key for use in reached(version.uses, ())]
+
+
+class Plan:
+    """The Moves of one round. A plugin that has none is left alone."""
+
+    def __init__(self, lineup: Lineup, candidates: Mapping[str, Candidate], served: Callable[[str], bool]) -> None:
+        self.moves: dict[str, Move] = {}
+        self._lineup = lineup
+        self._candidates = candidates
+        self._served = served
+
+    def has_changed(self, id: str) -> bool:
+        """Whether a plugin is wanted otherwise than it last was."""
+        wanted, last = self._wanted(id), self._lineup.setbacks.get(id) or self._lineup.serving.get(id)
+        if wanted is None or last is None:
+            return wanted is not None or last is not None
+        return not last.candidate.same_revision(wanted)
+
+    def add(self, id: str) -> Move:
+        """Give a plugin its Move."""
+        wanted, old, setback = self._wanted(id), self._lineup.serving.get(id), self._lineup.setbacks.get(id)
+        move = self.moves[id] = Move(id, wanted, old, setback)
+        if wanted is not None:
+            move.running, move.previous = old, None if old is None else old.candidate
+            move.changing = old is None or not old.candidate.same_revision(wanted)
+            move.retry = setback is not None and not self.has_changed(id) and not _shares_a_change(move)
+        return move
+
+    def touched_by(self, move: Move) -> Iterator[str]:
+        """The plugins that may have to restart, or can be tried again, because of a Move that has its aim."""
+        for version in (move.old, move.aim):
+            for key in version.offers if version else ():
+                yield from self._watchers.get(key, ())
+        if move.changing or self.has_changed(move.id):
+            yield from self._held_up.get(move.id, ())
+        if move.wanted is not None and _shares_a_change(move):
+            yield from self._held_up.get(move.wanted.shared_path, ())
+
+    def family(self, failed: Move) -> list[Move]:
+        """The plugins that served before, and are being replaced together with this one.
+
+        They are joined by a service that is being replaced, or by an edit to a module that they share.
+        """
+        if not self._served(failed.id):
+            return [failed]
+        moves = [move for move in self.moves.values() if move.wanted is not None and self._served(move.id)]
+        users = _users(moves)
+        moving = reachable([move for move in moves if move.changing and move.previous], lambda move: users[move])
+        links: dict[object, list[object]] = {}
+        for move in moving:
+            group = [move.wanted.shared_path] if move.wanted and move.changing and _shares_a_change(move) else []
+            for other in (*users[move], *group):
+                links.setdefault(move, []).append(other)
+                links.setdefault(other, []).append(move)
+        first: list[object] = [failed]
+        return [each for each in reachable(first, lambda each: links.get(each, ())) if isinstance(each, Move)]
+
+    def newcomers(self, failed: Move) -> list[Move]:
+        """The providers that did not serve before, and because of which this plugin had to restart."""
+        users = _users([move for move in self.moves.values() if move.aim is not None])
+        new = [move for move in users if move.changing and move.old is None and move is not failed]
+        return [move for move in new if failed in reachable([move], lambda each: users[each])]
+
+    def _wanted(self, id: str) -> Candidate | None:
+        candidate = self._candidates.get(id)
+        return candidate if candidate is not None and candidate.disabled_by is None else None
+
+    @cached_property
+    def _watchers(self) -> dict[object, list[str]]:
+        """For each key, the plugins whose fate depends on who provides it."""
+        watchers: dict[object, list[str]] = {}
+        keys = [(id, used_keys(version)) for id, version in self._lineup.serving.items() if version.uses]
+        keys += [(id, [*setback.uses, *setback.offers]) for id, setback in self._lineup.setbacks.items()]
+        for id, own in keys:
+            for key in own:
+                watchers.setdefault(key, []).append(id)
+        return watchers
+
+    @cached_property
+    def _held_up(self) -> dict[object, list[str]]:
+        """The plugins with a setback, by its culprit and by the folder of their shared modules."""
+        held_up: dict[object, list[str]] = {}
+        for id, setback in self._lineup.setbacks.items():
+            for cause in (setback.outcome.culprit, setback.candidate.shared_path):
+                held_up.setdefault(cause, []).append(id)
+        return held_up
+
+
+def _shares_a_change(move: Move) -> bool:
+    """Whether it is wanted with other shared modules than it has."""
+    if move.wanted is None or move.old is None or move.wanted.shared_path is None:
+        return False
+    return move.old.candidate.shared not in (None, move.wanted.shared)
+
+
+def _users(moves: Collection[Move]) -> dict[Move, list[Move]]:
+    """Who among these uses each one's services, before the round or after."""
+    by_key: dict[object, list[Move]] = {}
+    for move in moves:
+        for key in {key: None for version in (move.old, move.aim) if version for key in used_keys(version)}:
+            by_key.setdefault(key, []).append(move)
+    return {
+        move: [user for each in (move.old, move.aim) if each for key in each.offers for user in by_key.get(key, ())]
+        for move in moves
+    }

@@ -1,0 +1,279 @@
+"""Version: one plugin as it runs in one Location, from its setup to its cleanup."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from contextvars import copy_context
+from functools import cached_property
+from types import coroutine
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+from attrs import define
+
+from plugscope.log import logger, trace
+from plugscope_api import Domain, HookPoint, HostClosed, PluginClosed, PluginDefect, PluginDegraded
+from plugscope_api.action import Line, last_dropped
+from plugscope_api.domain import Edit
+from plugscope_api.uses import Use
+from plugscope_runtime import Crashed, Environment, Fiber, Scope
+from plugscope_runtime.lowlevel import (
+    CountedScope,
+    Latch,
+    ambient,
+    is_being_cancelled,
+    is_interruption,
+    is_pending,
+    name_of,
+    run_in,
+    set_ambient,
+    steps,
+)
+
+from ..graphs import reachable
+from ..settings import Timeouts
+from ..sources import Candidate
+from .events import EventBus, Stream
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+_LAST_EVENTS_SECONDS = 1
+
+
+@define(eq=False)
+class Transform:
+    """A function with which a version edits a domain."""
+
+    owner: Version
+    fn: Callable[[Any], Any]
+    line: Line
+    edits: Sequence[Edit] = ()
+    """What it did the last time that it ran to its end and was published."""
+
+
+@define(eq=False)
+class Handler:
+    """A function with which a version hooks a point."""
+
+    owner: Version
+    fn: Callable[[Any], Any]
+    line: Line
+
+
+class Version:
+    """One revision of one plugin in one Location: its Scope, its services, and what it has registered.
+
+    It is `starting` until a round publishes it, `serving` until another round replaces or removes it, and `retired`
+    until its last user lets go. Its users are the generations that work still holds, and the versions that it provides
+    a service to.
+    """
+
+    def __init__(
+        self,
+        candidate: Candidate,
+        revision: int,
+        services: Mapping[Any, Any],
+        parent: Scope,
+        events: EventBus,
+        timeouts: Timeouts,
+        on_closed: Callable[[Version], None],
+    ) -> None:
+        self.id = candidate.id
+        self.candidate = candidate
+        self.revision = revision
+        self.location = events.location
+        self.state: Literal["starting", "serving", "retired", "closing", "closed"] = "starting"
+        self.scope = parent.child(self.id, deadline=timeouts.cleanup, on_crash=self._crashed)
+        self.environment = Environment(services, self.scope)
+        self.transforms: dict[Domain[Any, Any], list[Transform]] = {}
+        self.hooks: dict[HookPoint[Any], list[Handler]] = {}
+
+        self.uses: Sequence[Use] = ()
+        self.offers: Sequence[object] = ()
+        """The keys that it is to provide. Both are read off its layers before anything runs."""
+        self.provided: Mapping[object, object] = {}
+        """The services for those keys, once they are built."""
+        self.providers: Mapping[object, Version] = {}
+        self.dependants: dict[Version, None] = {}
+        self.depth = 0
+        """How long a chain of providers it stands on."""
+
+        self.setup: Fiber[Any, Any] | None = None
+        """The task of its setup, while that runs."""
+        self.has_run = self.has_served = False
+        self.crash: BaseException | None = None
+        """What ended one of its tasks."""
+        self.users = CountedScope(f"the users of {self.id}")
+        self.users.defer(lambda: None if self.state == "closed" else self._close_unused())
+
+        self._events = events
+        self._timeouts = timeouts
+        self._on_closed = on_closed
+        self._context = copy_context()
+        self._published, self._closed = Latch(), Latch()
+        self._background: dict[object, Fiber[Any, Any]] = {}
+        self._deliveries: dict[Stream, Fiber[Any, Any]] = {}
+        candidate.hold()
+
+    @cached_property
+    def log(self) -> FilteringBoundLogger:
+        """A logger bound to the plugin and its Location."""
+        return logger(plugin=self.id, location=str(self.location))
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it cannot run beside another version of its plugin."""
+        return self.candidate.plugin is not None and self.candidate.plugin.exclusive
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it has begun to close, so that none of its callbacks may be called."""
+        return self.state in ("closing", "closed") or self.users.closing
+
+    @coroutine
+    def call(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Generator[Any, Any, Any]:
+        """Run a plain, coroutine or generator function of the plugin's, with its services and Scope, not the caller's.
+
+        Every setup, transform, hook, handler and tool is called from here.
+        """
+        token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
+        dropped_before = last_dropped.get()
+        try:
+            result = fn(*args)
+            if result is not None and is_pending(result):
+                result = yield from steps(result)
+        except (SystemExit, asyncio.CancelledError) as error:
+            if is_interruption(error) and is_being_cancelled():
+                raise
+            raise PluginDefect(f"{self.id} raised {error!r}") from error  # it would stop the host, or pass for a cancel
+        finally:
+            ambient.reset(token)
+            if (dropped := last_dropped.get()) is not dropped_before:
+                last_dropped.set(dropped_before)
+        if dropped is not dropped_before and dropped is not None:
+            raise dropped
+        return result
+
+    def call_plain(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Any:
+        """As `call`, from code that cannot suspend. What `fn` returns is given as it is, though it has yet to run."""
+        returned = []
+        next(self.call(lambda: returned.append(fn(*args)), scope=scope), None)
+        return returned[0]
+
+    def depend_on(self, providers: Mapping[object, Version]) -> None:
+        """Become a user of these versions, so that each closes after this one."""
+        self.providers = providers
+        for provider in providers.values():
+            provider.users.hold()
+            provider.dependants[self] = None
+            self.depth = max(self.depth, provider.depth + 1)
+
+    def add_delivery(self, stream: Stream, deliver: Callable[[], Awaitable[None]]) -> None:
+        """Start a task that reads the stream to its end."""
+        self._spawn("event delivery", deliver, self._deliveries, stream)
+
+    def add_background(self, fn: Callable[[], object]) -> Callable[[], None]:
+        """Run `fn` while this version is the one that serves. Returns what stops it."""
+
+        async def run() -> None:
+            await self._published.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if self.state == "serving":
+                await self.call(fn)
+
+        return self._spawn(name_of(fn), run, self._background, run).interrupt
+
+    def start_background(self) -> None:
+        """Let its background work begin."""
+        self._published.set()
+
+    async def stop_background(self) -> None:
+        """Cancel its background work, and wait for that. A task that overstays is named when the scope closes."""
+        for fiber in self._background.values():
+            fiber.interrupt()
+        await _ended([*self._background.values()], self._timeouts.cleanup)
+
+    async def close(self, cause: BaseException | None = None) -> tuple[BaseException, ...]:
+        """Close now, whoever uses it. Returns the cleanup's errors, to its first caller."""
+        if self.state in ("closing", "closed"):
+            await self._closed.wait()
+            return ()
+        self.state = "closing"
+        await self._deliver_last_events()
+        errors: tuple[BaseException, ...] = ()
+        try:
+            await self.scope.close(None if cause is None else Crashed(cause))
+        except BaseException as error:
+            errors = tuple(error.exceptions) if isinstance(error, BaseExceptionGroup) else (error,)
+        self.state = "closed"
+        for each in errors:
+            self.log.error("cleanup failed", exception=trace(each))
+        if self.has_run and self._events.heard:
+            self._events.emit(PluginClosed(self.location, self.id, self.revision, errors))
+        self._closed.set()
+        self._on_closed(self)
+        self.candidate.release()
+        self.users.retire()
+        for provider in self.providers.values():
+            provider.dependants.pop(self, None)
+            provider.users.release()
+        return errors
+
+    async def _close_unused(self) -> None:
+        if self.provided:  # its last dependant is still closing, further up a stack that a long chain would use up
+            await anyio.lowlevel.checkpoint()
+        await self.close()
+
+    def _spawn(
+        self, name: str, run: Callable[[], Awaitable[object]], tasks: dict[Any, Fiber[Any, Any]], key: object
+    ) -> Fiber[Any, Any]:
+        async def task() -> None:
+            try:
+                await run()
+            finally:
+                tasks.pop(key, None)
+
+        task.__qualname__ = name
+        # After setup it is some request that asks. The task is no part of that, and must not see its ContextVars.
+        context = copy_context() if self.state == "starting" else self._context
+        fiber = tasks[key] = run_in(context, lambda: self.scope.spawn(task))
+        return fiber
+
+    async def _deliver_last_events(self) -> None:
+        """What happened while it served is its to hear. A slow handler must not hold the Host up for long."""
+        if not self._deliveries:
+            return
+        for stream in self._deliveries:
+            stream.close()
+        with anyio.CancelScope(shield=True):
+            await _ended([*self._deliveries.values()], min(_LAST_EVENTS_SECONDS, self._timeouts.cleanup))
+        if missed := sum(map(len, self._deliveries)):
+            self.log.warning("subscriber stopped before its last events", missed=missed)
+
+    def _crashed(self, error: BaseException) -> None:
+        if isinstance(error, HostClosed):
+            return
+        self.crash = self.crash or error
+        if self.state != "starting":
+            self.log.error("task crashed", exception=trace(error))
+            self._events.emit(PluginDegraded(self.location, self.id, error))
+        elif self.setup is not None:
+            self.setup.interrupt()
+
+    def __repr__(self) -> str:
+        return f"<{self.id} revision {self.revision}: {self.state}>"
+
+
+def with_dependants(versions: Iterable[Version]) -> list[Version]:
+    """These versions and all that depend on them, in an order for closing: each before its providers."""
+    found = reachable(versions, lambda version: reversed(version.dependants))
+    return sorted(found, key=lambda version: -version.depth)
+
+
+async def _ended(fibers: list[Fiber[Any, Any]], seconds: float) -> None:
+    if fibers:
+        with anyio.move_on_after(seconds):
+            for fiber in fibers:
+                await fiber.done.wait()

@@ -1,0 +1,64 @@
+"""Action: an Effect that notices when it is dropped without having run, as after a forgotten `await`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Never
+
+from plugscope_runtime import Effect
+from plugscope_runtime.lowlevel import get_ambient
+
+__all__ = ["NeverRan"]
+
+
+class NeverRan(RuntimeError):
+    """An action or a registration was made and then dropped, with no `await` or `yield from` before it."""
+
+
+class Line(NamedTuple):
+    """A place in a source file."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+last_dropped: ContextVar[NeverRan | None] = ContextVar("plugscope.dropped", default=None)
+"""What the running task last dropped. The kernel looks before and after each callback, and fails one that did."""
+
+
+class Action(Effect[Any, Any, Never]):
+    """What every method of a Context or a Location returns. `line` is where its caller called that method."""
+
+    __slots__ = ("_environment", "_report", "line")
+
+    def __init__(self, report: Callable[[NeverRan], None], fn: Callable[..., Any], *args: Any) -> None:
+        super().__init__(fn, args, {})
+        self._report: Callable[[NeverRan], None] | None = report
+        self._environment = get_ambient()
+        frame = sys._getframe(3)  # above `action`, and the method that called that
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("plugscope_api."):
+            frame = frame.f_back
+        self.line = Line(frame.f_code.co_filename, frame.f_lineno)
+
+    def __iter__(self) -> Generator[Any, Any, Any]:
+        self._report = None
+        return self._fn(*self._args)
+
+    def _excuse(self) -> None:
+        self._report = None
+
+    def __bool__(self) -> bool:
+        self._report = None
+        raise TypeError(f"the action at {self.line} is not its result. Put `await` or `yield from` before it.")
+
+    def __del__(self) -> None:
+        if self._report is not None:
+            error = NeverRan(f"the action at {self.line} never ran. Put `await` or `yield from` before it.")
+            self._report(error)
+            if get_ambient() is self._environment:  # or else the collector found it, in somebody else's callback
+                last_dropped.set(error)

@@ -1,0 +1,47 @@
+"""Which rule decides an action."""
+
+from __future__ import annotations
+
+from typing import Never, Protocol
+
+from attrs import frozen
+
+from plugscope_runtime import Effect
+
+from ..explain import BaseExplain, HookSite, NothingToExplain
+from ..operation import remote
+from .permission import Decision, Verdict
+
+__all__ = ["ExplainedPermission"]
+
+
+@frozen
+class ExplainedPermission:
+    """`effect` is the strictest of the `decisions`, less the asks that are `approved` by an earlier "always".
+
+    `hooks` are the `evaluate` hooks that a real call would then meet. They may change the effect, and were not run.
+    """
+
+    effect: Verdict
+    agent: str | None
+    decisions: tuple[Decision, ...]
+    approved: tuple[Decision, ...] = ()
+    hooks: tuple[HookSite, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class ExplainPermission(Protocol):
+    """The operation that a Host adds to `ctx.explain`."""
+
+    @remote
+    def permission(
+        self, action: str, resource: str = "*", *, agent: str | None = None, session_id: str | None = None
+    ) -> Effect[ExplainedPermission, NothingToExplain, Never]:
+        """Which rules decide an action on a path, a shell command or any other resource. Nobody is asked.
+
+        Without `agent`, it is the session's, or else the default one.
+        """
+
+
+class Explain(BaseExplain, ExplainPermission):
+    name = "explain"
