@@ -111,17 +111,24 @@ class Gate:
 
     async def shut(self, versions: Collection[Version], seconds: float) -> bool:
         """Wait so long for work to leave these versions, and say whether it did. If so, none enters until `open`."""
-        stopping, unexpected, unused = {*versions}, Latch(), Latch()
+        stopping, draining, unused = {*versions}, Latch(), Latch()
+
+        def drain() -> None:  # in the very moment, or the next step of that work would slip in
+            if not draining.is_set:
+                self._draining = stopping
+                draining.set()
+
         expecting = [lease for lease in self.leases if not stopping.isdisjoint(lease.expected)]
-        self._when(lambda: not any(lease.held and lease.expected for lease in expecting), unexpected.set)
-        await unexpected.wait_for(seconds)
-        self._draining = stopping
-        self.when_unused(stopping, unused.set)
+        self._when(lambda: not any(lease.held and lease.expected for lease in expecting), drain)
         try:
+            await draining.wait_for(seconds)
+            drain()
+            self.when_unused(stopping, unused.set)
             if await unused.wait_for(seconds):
-                self._shut |= self._draining
+                self._shut |= stopping
             return unused.is_set
         finally:
+            draining.set()
             self._draining = set()
             self._wake()
 
