@@ -277,14 +277,14 @@ async def event_backlog(folder, count):
 
 @limit(31 * MIB, 128 * MIB, "stream that cannot be read")
 async def model_event(folder, size):
-    async with served(folder, "openai", Raw([chunk("stop", content="x" * size)])) as (_, here):
+    async with served(folder, "openai-compatible", Raw([chunk("stop", content="x" * size)])) as (_, here):
         assert len((await ask(here)).text) == size
 
 
 @limit(250, 100_000, "over 256 MiB")
 async def model_stream(folder, mebibytes):
     events = [json.dumps(chunk(content="x") | {"padding": "x" * MIB})] * mebibytes
-    async with served(folder, "openai", Raw([*events, chunk("stop")])) as (_, here):
+    async with served(folder, "openai-compatible", Raw([*events, chunk("stop")])) as (_, here):
         assert len((await ask(here)).text) == mebibytes
 
 

@@ -22,7 +22,7 @@ async def test_ordinary_work_fires_every_hook_that_a_plugin_can_name(tmp_path):
         await ctx.permission.hook("evaluate", lambda event: setattr(event, "effect", "allow"))
 
     replies = refuses(429, retry_after="0"), says(calls=[("shell", {"command": "true"})]), says("Done")
-    async with served(tmp_path, "openai", *replies, plugins=[listens]) as (_, here):
+    async with served(tmp_path, "openai-compatible", *replies, plugins=[listens]) as (_, here):
         assert len(silent) >= 14
         session = await here.session.create()
         await here.session.prompt(session.id, "Hi")

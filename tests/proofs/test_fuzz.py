@@ -16,7 +16,7 @@ from plugscope.kernel import Seen
 from plugscope_api import CommandError, ConfigError, LocationRef, ModelError, ToolReply, ToolUse
 from tests.agent.config.test_files import V1, V2, places
 from tests.agent.models.asking import echo, hooking, served
-from tests.agent.models.loopback import PROTOCOLS, Raw, anthropic_events, chunk, openai_events, says
+from tests.agent.models.loopback import EVENTS, PROTOCOLS, Raw, chunk, says
 from tests.support import giving, write
 
 SECRET = 'hunter2"\\ {env:HOME} }\n'
@@ -156,8 +156,8 @@ async def test_a_mangled_stream_gives_a_reply_or_a_model_error_and_the_session_g
     ) as (server, here):
         for chance in chances(1):
             calls = [("a", "echo", '{"text": "a"}'), ("b", "echo", "{}")]
-            events = [*(openai_events if protocol == "openai" else anthropic_events)("Hi", calls, "Hm", (1, 1), 1)]
-            if protocol == "openai":
+            events = [*EVENTS[protocol]("Hi", calls, "Hm", (1, 1), 1)]
+            if protocol == "openai-compatible":
                 events.insert(1, chunk(reasoning_details=[{"type": "reasoning.text", "index": 0, "text": "Hm"}]))
             for _ in range(chance.randint(1, 3)):
                 holder, key = chance.choice([*places(events)])

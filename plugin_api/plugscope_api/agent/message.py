@@ -7,14 +7,24 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
-__all__ = ["CallStatus", "Image", "Message", "Part", "Reasoning", "Text", "ToolReply", "ToolUse", "Usage"]
+__all__ = [
+    "CallStatus", "Image", "Message", "Omission", "Part", "Reasoning", "Text", "ToolReply", "ToolUse", "Usage",
+]  # fmt: skip
 
 CallStatus = Literal["completed", "blocked", "unknown", "invalid", "denied", "failed", "crashed", "cancelled"]
+"""How a tool call ended."""
 
 
 @frozen
 class Text:
+    """Words from a user or a model.
+
+    `provider_data`, here and on the other parts of a reply, is JSON text that the protocol keeps for itself: what the
+    provider attached to the part. It goes back to the model that wrote it, and is in no listing.
+    """
+
     text: str
+    provider_data: str | None = field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @frozen
@@ -24,10 +34,13 @@ class Reasoning:
     text: str
     signature: str | None = None
     redacted: str | None = None
+    provider_data: str | None = field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @frozen
 class Image:
+    """A picture: the bytes of its file, and a `media_type` such as `image/png`."""
+
     media_type: str
     data: bytes = field(repr=lambda data: f"<{len(data)} bytes>")
 
@@ -39,6 +52,7 @@ class ToolUse:
     id: str
     tool: str
     input: str
+    provider_data: str | None = field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @frozen
@@ -53,32 +67,58 @@ class ToolReply:
 
 
 Part = Text | Reasoning | Image | ToolUse | ToolReply
+"""One piece of a Message."""
 
 
 @frozen
 class Usage:
-    """Tokens, and their cost in US dollars. `input` leaves out the cached tokens; `output` includes reasoning."""
+    """Tokens, and their cost in US dollars. `input` leaves out the cached tokens; `output` includes reasoning.
+
+    `cost` is None if the price is not known, and so is that of a sum with any such tokens in it.
+    """
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
-    cost: float = 0.0
+    cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
+        cost = None
+        if self.cost is not None and other.cost is not None:
+            cost = self.cost + other.cost
+        elif self.cost != other.cost and _NOTHING in (self, other):
+            cost = other.cost if self.cost is None else self.cost
         return Usage(
             self.input + other.input,
             self.output + other.output,
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
-            self.cost + other.cost,
+            cost,
         )
+
+
+_NOTHING = Usage()
+
+
+@frozen
+class Omission:
+    """Something that a provider refused, and that its model is no longer sent. `reason` is in the provider's words.
+
+    `names` are those of the options or tools, or else the ids of the messages whose reasoning, images or whole
+    content is left out. The stored history keeps all of it.
+    """
+
+    kind: Literal["option", "tool", "reasoning", "images", "content"]
+    names: tuple[str, ...]
+    reason: str
 
 
 @frozen
 class Message:
-    """A `tool` message holds ToolReply parts. An `assistant` message says which `model` wrote it.
+    """One entry in a conversation. A `tool` message holds ToolReply parts.
 
+    An `assistant` message says which `model` wrote it, and has the `omissions` that its request called for.
     `metadata` is JSON that came with a prompt, and no model is shown it. A `synthetic` message is a program's note.
     """
 
@@ -89,7 +129,9 @@ class Message:
     usage: Usage | None = None
     metadata: Mapping[str, Any] = field(factory=dict, hash=False)
     synthetic: bool = False
+    omissions: tuple[Omission, ...] = ()
 
     @property
     def text(self) -> str:
+        """Its Text parts, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, Text))

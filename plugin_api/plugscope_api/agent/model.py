@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypedDict, Unpack
 
 from attrs import define, field, frozen, validators
@@ -17,7 +18,7 @@ from ..port import Table
 from ..secrets import SECRET
 from ..surface import Reader, Transformer
 from .integration import Credential
-from .message import Message, Part, Reasoning, Text, Usage
+from .message import Message, Omission, Part, Reasoning, Text, Usage
 from .tool import OnBehalf, Origin, RequestKind
 
 if TYPE_CHECKING:
@@ -37,15 +38,24 @@ class ModelError(Exception):
     """A model gave no reply. The message says what to do about it.
 
     `status` is the HTTP status, if there was one. `retry_after` is how many seconds the server asked us to wait.
+    `objection` is what the server said, if it objected to something in the request: the host then looks for what to
+    leave out.
     """
 
     def __init__(
-        self, message: str, *, status: int | None = None, retryable: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        objection: str | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
+        self.objection = objection
 
 
 class BadKey(ModelError):
@@ -69,14 +79,15 @@ class StreamCut(ModelError):
 
 
 class StreamStalled(ModelError):
-    """The server sent nothing for longer than the provider's `timeout`."""
+    """The server sent nothing but keep-alives for longer than the provider's `timeout`."""
 
 
 @frozen
 class Provider:
-    """`package` is the id of a WireProtocol. `env` lists the variables that may hold the key.
+    """A service that serves models. `package` is the id of a WireProtocol; `env`, the variables that may hold the key.
 
     `timeout` is how many seconds the server may stay silent. `headers` and `body` are merged into every request.
+    `settings` are for the protocol, such as a cloud's `region`.
     """
 
     id: str
@@ -88,6 +99,7 @@ class Provider:
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     timeout: float | None = 300
+    settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
 
 
 class ProviderFields(TypedDict, total=False):
@@ -99,9 +111,12 @@ class ProviderFields(TypedDict, total=False):
     headers: Mapping[str, str]
     body: Mapping[str, Any]
     timeout: float | None
+    settings: Mapping[str, Any]
 
 
 class ProviderEditor(BaseEditor[Provider]):
+    """What a transform of `ctx.provider` is given."""
+
     def update(self, id: str, /, **fields: Unpack[ProviderFields]) -> None:
         """Change some fields of a provider, creating it if it is missing."""
         self._update(id, fields)
@@ -109,14 +124,21 @@ class ProviderEditor(BaseEditor[Provider]):
 
 @frozen
 class Cost:
-    """US dollars for a million tokens. Cached tokens with no price of their own cost what `input` does."""
+    """A model's prices, in US dollars for a million tokens. Cached tokens with no price cost what `input` does.
+
+    `tiers` has the prices of a request whose input is over so many tokens.
+    """
 
     input: float
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    tiers: Mapping[int, Cost] = field(factory=dict, hash=False)
 
     def of(self, usage: Usage) -> float:
+        """What one request cost."""
+        if passed := [size for size in self.tiers if usage.input + usage.cache_read + usage.cache_write > size]:
+            return self.tiers[max(passed)].of(usage)
         read, write = (self.input if price is None else price for price in (self.cache_read, self.cache_write))
         cached = usage.cache_read * read + usage.cache_write * write
         return (usage.input * self.input + usage.output * self.output + cached) / 1e6
@@ -132,8 +154,9 @@ class Variant:
 
 @frozen
 class Model:
-    """`id` is `provider/model`. Limits are in tokens. A `replay` is not a model at all, and front ends say so.
+    """One of a provider's models. `id` is `provider/model`. A `replay` is not a model at all, and front ends say so.
 
+    Limits are in tokens: `context_limit` is for a request and its reply together, `input_limit` for the request.
     `model_id` is the provider's own name for it. `package`, `base_url` and `api_key` override the provider's.
     `tools` and `images` say whether it takes them.
     """
@@ -153,19 +176,23 @@ class Model:
     variants: Mapping[str, Variant] = field(factory=dict)
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    input_limit: int | None = None
 
     @property
     def provider(self) -> str:
+        """Its provider's id."""
         return self.id.partition("/")[0]
 
     @property
     def wire_name(self) -> str:
+        """The name that its provider is sent."""
         return self.model_id or self.id.partition("/")[2]
 
 
 class ModelFields(TypedDict, total=False):
     name: str
     context_limit: int | None
+    input_limit: int | None
     output_limit: int | None
     replay: bool
     model_id: str | None
@@ -181,6 +208,8 @@ class ModelFields(TypedDict, total=False):
 
 
 class ModelEditor(BaseEditor[Model]):
+    """What a transform of `ctx.model` is given."""
+
     def update(self, id: str, /, **fields: Unpack[ModelFields]) -> None:
         """Change some fields of a model, creating it if it is missing."""
         self._update(id, fields)
@@ -196,6 +225,12 @@ class ToolSpec:
 
 
 class Transport(Protocol):
+    """A protocol's way out to its provider."""
+
+    def send(self, request: ModelRequest, built: httpx2.Request) -> AbstractAsyncContextManager[httpx2.Response]:
+        """Send any request through the HTTP hooks, and hold its response open. Raises ModelError unless it succeeds."""
+        ...
+
     async def stream(
         self,
         request: ModelRequest,
@@ -214,7 +249,10 @@ class Transport(Protocol):
 
 @define
 class ModelRequest:
-    """One attempt. `options` are merged into the request's body. `on_delta` takes text and reasoning as they arrive."""
+    """One attempt to get a reply, as a protocol is given it.
+
+    `options` are merged into the request's body. `on_delta` takes text and reasoning as they arrive.
+    """
 
     provider: Provider
     model: Model
@@ -232,10 +270,13 @@ class ModelRequest:
 
 @frozen
 class ModelReply:
+    """A model's whole answer to one request. The host fills in `omissions`, and a cost that the protocol leaves out."""
+
     parts: tuple[Part, ...]
     usage: Usage = Usage()  # noqa: RUF009
     finish: Literal["stop", "length", "refusal"] = "stop"
     replay: bool = False
+    omissions: tuple[Omission, ...] = ()
 
 
 @frozen
@@ -260,12 +301,13 @@ class AboutModel(OnBehalf):
 
     @property
     def kind(self) -> RequestKind:
+        """What the model is being asked for."""
         return self.origin.kind
 
 
 @define
 class BeforeModel(AboutModel):
-    """Before each attempt. A hook may change `base_url`, `headers` and `body`, which is merged into the protocol's."""
+    """An attempt about to be made. A hook may change `base_url`, `headers`, and the options in `body`."""
 
     base_url: str | None = field(repr=SECRET)
     headers: dict[str, str] = field(repr=SECRET)
@@ -289,7 +331,7 @@ class HttpResponse(AboutModel):
 
 @define
 class Retry(AboutModel):
-    """Attempt number `attempt` failed. A hook may change whether to `retry`, and the `delay` in seconds."""
+    """A failed attempt, with its number. A hook may change whether to `retry`, and the `delay` in seconds."""
 
     error: ModelError
     attempt: int

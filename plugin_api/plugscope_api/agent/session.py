@@ -34,10 +34,12 @@ from .session_hooks import (
     CONTEXT,
     GENERATE,
     PROMPT,
+    REQUEST,
     TITLE,
     BeforeCompaction,
     BeforeGenerate,
     BeforePrompt,
+    BeforeRequest,
     BeforeTitle,
     StepContext,
 )
@@ -253,6 +255,7 @@ class PluginSessions(Sessions, PluginSurface):
     points = MappingProxyType(
         {
             "prompt": PROMPT,
+            "request": REQUEST,
             "context": CONTEXT,
             "generate": GENERATE,
             "compaction": COMPACTION,
@@ -266,6 +269,10 @@ class PluginSessions(Sessions, PluginSurface):
 
     @overload
     def hook(self, name: Literal["prompt"], hook: Hook[BeforePrompt], /) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["request"], hook: Hook[BeforeRequest], /, *, provider: str | None = None
+    ) -> _Registered: ...
     @overload
     def hook(
         self, name: Literal["context"], hook: Hook[StepContext], /, *, provider: str | None = None

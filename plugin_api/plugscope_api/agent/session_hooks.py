@@ -13,7 +13,7 @@ from .message import Image, Message, Text
 from .model import AboutModel, ToolSpec
 from .tool import OnBehalf, Origin
 
-__all__ = ["BeforeCompaction", "BeforeGenerate", "BeforePrompt", "BeforeTitle", "StepContext"]
+__all__ = ["BeforeCompaction", "BeforeGenerate", "BeforePrompt", "BeforeRequest", "BeforeTitle", "StepContext"]
 
 
 @define
@@ -27,8 +27,11 @@ class BeforePrompt(OnBehalf):
 
 
 @define
-class _Request(AboutModel):
-    """Edits to `system`, `messages` and `options` hold for this request alone: the history does not change."""
+class BeforeRequest(AboutModel):
+    """What a model is about to be shown, for a step, a title, a summary or `generate`.
+
+    Edits to `system`, `messages` and `options` hold for this request alone: the history does not change.
+    """
 
     system: list[str]
     messages: list[Message]
@@ -36,7 +39,7 @@ class _Request(AboutModel):
 
 
 @define
-class StepContext(_Request):
+class StepContext(BeforeRequest):
     """What one step shows the model. To change `tools`, assign another sequence.
 
     The model cannot call a tool that a hook took out, unless it is put in `unlisted`. Another tool still can.
@@ -47,25 +50,26 @@ class StepContext(_Request):
 
 
 @define
-class BeforeGenerate(_Request):
-    pass
+class BeforeGenerate(BeforeRequest):
+    """What `session.generate` is about to ask."""
 
 
 @define
-class BeforeCompaction(_Request):
-    """`messages` are about to give way to a summary. A hook that sets `summary` saves asking the model for one."""
+class BeforeCompaction(BeforeRequest):
+    """The `messages` that are about to give way to a summary. A hook that sets `summary` saves asking the model."""
 
     summary: str | None = None
 
 
 @define
-class BeforeTitle(_Request):
-    """`title` begins as the first prompt's first line. Change it, or set it to None to have the model write one."""
+class BeforeTitle(BeforeRequest):
+    """A session about to be named. `title` begins as the prompt's first line; None has the model write one."""
 
     title: str | None
 
 
 PROMPT = HookPoint("session.prompt", BeforePrompt)
+REQUEST = HookPoint("session.request", BeforeRequest)
 CONTEXT = HookPoint("session.context", StepContext)
 GENERATE = HookPoint("session.generate", BeforeGenerate)
 COMPACTION = HookPoint("session.compaction", BeforeCompaction)

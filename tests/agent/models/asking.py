@@ -1,10 +1,16 @@
 """Shorthand for these tests."""
 
+import struct
 from contextlib import asynccontextmanager
 
-from plugscope_api import Plugin, Tool
-from tests.agent.models.loopback import Loopback
+import pytest
+
+from plugscope_api import Image, Plugin, Tool
+from tests.agent.models.loopback import PROTOCOLS, Loopback
 from tests.support import opened
+
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+one_backend = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 async def ask(here, text="Hi", **options):
@@ -36,6 +42,18 @@ def at_once(seen=None):
         event.delay = 0
 
     return hooking("retry", hurry)
+
+
+def png(width=1, height=1):
+    """As much of a PNG as says what it is, how large, and that it is whole."""
+    return Image(
+        "image/png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(13) + b"IEND"
+    )
+
+
+async def omissions(here, session):
+    """The kind of each thing that the session's replies say was left out."""
+    return [each.kind for message in await here.session.messages(session.id) for each in message.omissions]
 
 
 def echo(name="echo", schema=None):

@@ -1,4 +1,4 @@
-"""A model server on the loopback interface that speaks both protocols, for any test that needs a real wire.
+"""A model server on the loopback interface that speaks all three protocols, for any test that needs a real wire.
 
     with Loopback(says("Looking", calls=[("read", {"path": "a"})]), says("Done")) as server:
         async with opened(tmp_path, config=server.config("anthropic")) as (host, here): ...
@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-PROTOCOLS = ("openai", "anthropic")
+PROTOCOLS = ("openai-compatible", "openai", "anthropic")
 
 
 @dataclass
@@ -26,10 +26,14 @@ class Request:
     port: int
     """The client's, which tells one connection from another."""
 
+    @property
+    def history(self):
+        return self.body.get("input") or self.body["messages"]
+
 
 @dataclass
 class Raw:
-    """Exactly these `events` (JSON data, or text), or else this `body`. `then` is "end", "cut" or "stall"."""
+    """These `events` (JSON data, text or raw bytes), or else this `body`. `then` is "end", "cut" or "stall"."""
 
     events: list | None = None
     status: int = 200
@@ -43,8 +47,9 @@ def says(text="", *, calls=(), reasoning="", usage=(10, 5), cached=0, keep=None,
     calls = [(name, input if isinstance(input, str) else json.dumps(input)) for name, input in calls]
 
     def reply(request):
-        events = anthropic_events if request.path.partition("?")[0].endswith("/messages") else openai_events
-        numbered = [(f"call_{len(request.body['messages'])}_{n}", *call) for n, call in enumerate(calls)]
+        ending = request.path.partition("?")[0].rpartition("/")[2]
+        events = {"messages": anthropic_events, "responses": responses_events}.get(ending, openai_events)
+        numbered = [(f"call_{len(request.history)}_{n}", *call) for n, call in enumerate(calls)]
         return Raw([*events(text, numbered, reasoning, usage, cached)][:keep], then=then)
 
     return reply
@@ -69,12 +74,43 @@ def openai_events(text, calls, reasoning, usage, cached):
     yield from (chunk(reasoning_content=half) for half in _halves(reasoning))
     yield from (chunk(content=half) for half in _halves(text))
     for index, (id, name, input) in enumerate(calls):
-        yield chunk(tool_calls=[{"index": index, "id": id, "type": "function", "function": {"name": name}}])
+        yield chunk(
+            tool_calls=[{"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}]
+        )
         yield from (chunk(tool_calls=[{"index": index, "function": {"arguments": half}}]) for half in _halves(input))
     yield chunk("tool_calls" if calls else "stop")
     counts = {"prompt_tokens": usage[0] + cached, "completion_tokens": usage[1], "total_tokens": sum(usage) + cached}
     yield chunk() | {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": cached}}}
     yield "[DONE]"
+
+
+def responses_events(text, calls, reasoning, usage, cached):
+    def event(kind, **fields):
+        return {"type": f"response.{kind}", "sequence_number": 0, **fields}
+
+    def response(status, **fields):
+        fixed = {"id": "r", "object": "response", "created_at": 0, "model": "m", "tools": [], "tool_choice": "auto"}
+        return fixed | {"parallel_tool_calls": True, "status": status, "output": [*items], **fields}
+
+    items, at = [], {"item_id": "i", "output_index": 0}
+    yield event("created", response=response("in_progress"))
+    if reasoning:
+        yield from (event("reasoning_summary_text.delta", delta=h, summary_index=0, **at) for h in _halves(reasoning))
+        summary = [{"type": "summary_text", "text": reasoning}]
+        items.append({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "signed"})
+    if text:
+        yield from (event("output_text.delta", delta=h, content_index=0, logprobs=[], **at) for h in _halves(text))
+        said = {"role": "assistant", "content": [{"type": "output_text", "text": text, "annotations": []}]}
+        phase = "commentary" if calls else "final_answer"
+        items.append({"type": "message", "id": "msg_1", "status": "completed", "phase": phase, **said})
+    for id, name, input in calls:
+        items.append({"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": input})
+    yield from (event("output_item.done", item=item, output_index=index) for index, item in enumerate(items))
+    counts = {"input_tokens": usage[0] + cached, "output_tokens": usage[1], "total_tokens": sum(usage) + cached}
+    counts["input_tokens_details"] = {"cached_tokens": cached, "cache_write_tokens": 0}
+    yield event(
+        "completed", response=response("completed", usage=counts | {"output_tokens_details": {"reasoning_tokens": 0}})
+    )
 
 
 def anthropic_events(text, calls, reasoning, usage, cached):
@@ -100,6 +136,9 @@ def anthropic_events(text, calls, reasoning, usage, cached):
     yield {"type": "message_stop"}
 
 
+EVENTS = {"openai-compatible": openai_events, "openai": responses_events, "anthropic": anthropic_events}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -108,8 +147,11 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
+    def do_GET(self):
+        self.do_POST()
+
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.answer(Request(self.path, headers, body, self.client_address[1]))
         self.send_response(reply.status)
@@ -117,8 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": kind, "transfer-encoding": "chunked", **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        for piece in filter(None, [_text(reply.body)] if reply.events is None else map(_event, reply.events)):
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece.encode()), piece.encode()))
+        for piece in filter(None, [_bytes(reply.body)] if reply.events is None else map(_event, reply.events)):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
         if reply.then == "end":
             self.wfile.write(b"0\r\n\r\n")
             return
@@ -131,13 +173,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _text(data):
-    return data if isinstance(data, str) else json.dumps(data)
+def _bytes(data):
+    return data if isinstance(data, bytes) else (data if isinstance(data, str) else json.dumps(data)).encode()
 
 
 def _event(data):
     name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
-    return f"{name}data: {_text(data)}\n\n"
+    return data if isinstance(data, bytes) else b"%bdata: %b\n\n" % (name.encode(), _bytes(data))
 
 
 class Loopback(ThreadingHTTPServer):
@@ -155,7 +197,7 @@ class Loopback(ThreadingHTTPServer):
         self.hang_ups = 0
         self._lock = threading.Lock()
 
-    def config(self, protocol="openai", **provider):
+    def config(self, protocol="openai-compatible", **provider):
         """Config whose default model, `local/m`, is on this server."""
         settings = {"baseURL": self.url, **provider.pop("settings", {})}
         local = {"package": f"@ai-sdk/{protocol}", "settings": settings, **provider}

@@ -1,13 +1,14 @@
 """Which providers and models exist, how one is chosen, and the scripted model."""
 
 import os
+from itertools import permutations
 
 import pytest
 
 from plugscope.kernel.wire import to_json
 from plugscope_api import BadKey, Cost, ModelError, ModelReply, Plugin, Text, WireProtocol
 from tests.agent.models.asking import ask, echo, served
-from tests.agent.models.loopback import Loopback, says
+from tests.agent.models.loopback import PROTOCOLS, Loopback, says
 from tests.support import giving, opened, write
 
 pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -24,7 +25,7 @@ def transforming(domain, edit):
 @pytest.mark.parametrize(
     ("vendor", "path", "header", "value"),
     [
-        ("openai", "/v1/chat/completions", "authorization", "Bearer key-of-openai"),
+        ("openai", "/v1/responses", "authorization", "Bearer key-of-openai"),
         ("anthropic", "/v1/messages", "x-api-key", "key-of-anthropic"),
         ("openrouter", "/v1/chat/completions", "authorization", "Bearer key-of-openrouter"),
         ("ollama", "/v1/chat/completions", "authorization", None),
@@ -65,7 +66,7 @@ async def test_a_model_with_its_own_address_and_key_sends_only_that_key_there(tm
     assert "-key" not in str(own.requests[0].body)
 
 
-@pytest.mark.parametrize(("first", "second"), [("openai", "anthropic"), ("anthropic", "openai")])
+@pytest.mark.parametrize(("first", "second"), [*permutations(PROTOCOLS, 2)])
 async def test_a_session_goes_on_after_its_providers_package_is_changed(tmp_path, first, second):
     with Loopback(says(reasoning="Hmm.", calls=[("echo", {})]), says("Done")) as server:
         async with opened(tmp_path, giving(echo()), config=server.config(first)) as (host, here):
@@ -94,7 +95,7 @@ async def test_provider_model_and_variant_are_merged_in_that_order_and_kept_out_
         "variants": [variant],
     }
     provider = {"headers": {"X-Who": "secret-provider"}, "body": {"extra": {"a": 1, "b": 1}}, "models": {"m": model}}
-    async with served(tmp_path, "openai", settings={"apiKey": "secret-key"}, **provider) as (server, here):
+    async with served(tmp_path, "openai/chat", settings={"apiKey": "secret-key"}, **provider) as (server, here):
         await ask(here, model="local/m#deep")
         listed = await here.model.default()
         everything = [await here.provider.list(), await here.model.list(), await here.integration.list()]
@@ -112,7 +113,11 @@ async def test_provider_model_and_variant_are_merged_in_that_order_and_kept_out_
     ("package", "path"),
     [
         ("@opencode/ai/providers/openai-compatible", "/v1/chat/completions"),
-        ("@opencode/ai/providers/openai/responses", "/v1/chat/completions"),
+        ("@opencode/ai/providers/openai/responses", "/v1/responses"),
+        ("@opencode/ai/providers/openai/chat", "/v1/chat/completions"),
+        ("@ai-sdk/azure", "/v1/responses"),
+        ("@ai-sdk/groq", "/v1/chat/completions"),
+        ("@openrouter/ai-sdk-provider", "/v1/chat/completions"),
         ("@opencode/ai/providers/anthropic-compatible", "/v1/messages"),
     ],
 )
@@ -123,7 +128,7 @@ async def test_a_models_package_picks_its_protocol(tmp_path, package, path):
 
 
 async def test_a_package_is_unsupported_until_a_plugin_speaks_it(tmp_path):
-    package = "@opencode/ai/providers/google-vertex/anthropic"
+    package = "@opencode/ai/providers/watsonx"
 
     async def complete(request):
         return ModelReply((Text(f"{request.model.wire_name} with {request.credential.secret}"),))

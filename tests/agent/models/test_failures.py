@@ -18,12 +18,10 @@ from plugscope_api import (
     StreamStalled,
     Unreachable,
 )
-from tests.agent.models.asking import ask, at_once, hooking, served
-from tests.agent.models.loopback import PROTOCOLS, Loopback, Raw, chunk, refuses, says
+from tests.agent.models.asking import ask, at_once, each_protocol, hooking, one_backend, served
+from tests.agent.models.loopback import Loopback, Raw, chunk, refuses, says
 from tests.support import opened, until
 
-both = pytest.mark.parametrize("protocol", PROTOCOLS)
-one_backend = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 KEY = "sk-very-secret"
 
 FAILURES = {
@@ -34,7 +32,7 @@ FAILURES = {
 }
 
 
-@both
+@each_protocol
 @pytest.mark.parametrize("failure", FAILURES)
 async def test_a_failure_is_typed_says_what_to_do_and_loses_no_history(tmp_path, protocol, failure):
     reply, kind, advice = FAILURES[failure]
@@ -49,7 +47,7 @@ async def test_a_failure_is_typed_says_what_to_do_and_loses_no_history(tmp_path,
     assert KEY not in told
     assert "\x1b" not in told
     assert len(server.requests) == 3
-    assert all(text in str(server.requests[-1].body["messages"]) for text in ("first", "One", "second", "third"))
+    assert all(text in str(server.requests[-1].history) for text in ("first", "One", "second", "third"))
 
 
 async def test_an_unreachable_server_is_tried_four_times_and_named_without_its_password(tmp_path):
@@ -80,7 +78,7 @@ async def test_each_refusal_has_its_type_and_is_not_retried(tmp_path, anyio_back
         (Raw(["not JSON", chunk("stop")]), ModelError, "cannot be read"),
         (Raw([chunk(content=5)], then="stall"), ModelError, "cannot be read.*content"),
     ]
-    async with served(tmp_path, "openai", *[reply for reply, _, _ in cases]) as (server, here):
+    async with served(tmp_path, "openai-compatible", *[reply for reply, _, _ in cases]) as (server, here):
         for _, kind, advice in cases:
             with pytest.raises(kind, match=advice) as raised:
                 await here.session.generate("Hi")
@@ -89,7 +87,7 @@ async def test_each_refusal_has_its_type_and_is_not_retried(tmp_path, anyio_back
     assert len(server.requests) == len(cases)
 
 
-@both
+@each_protocol
 async def test_retries_wait_as_long_as_the_server_asks(tmp_path, protocol):
     seen = []
     in_a_while = formatdate(time.time() + 50, usegmt=True)
@@ -106,7 +104,7 @@ async def test_a_stream_that_fails_before_it_says_anything_is_retried(tmp_path):
         assert (await ask(here)).text == "Whole"
 
 
-@both
+@each_protocol
 async def test_a_whole_reply_stands_though_its_connection_lingers_or_breaks(tmp_path, protocol):
     async with served(tmp_path, protocol, says("One", then="stall"), says("Two", then="cut")) as (_, here):
         assert [(await ask(here)).text for _ in range(2)] == ["One", "Two"]
@@ -125,7 +123,7 @@ async def test_a_password_in_the_address_is_sent_and_not_logged(tmp_path, anyio_
 
 
 async def test_cancelling_a_prompt_hangs_up(tmp_path):
-    async with served(tmp_path, "openai", says("Slow", keep=2, then="stall")) as (server, here):
+    async with served(tmp_path, "openai-compatible", says("Slow", keep=2, then="stall")) as (server, here):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(ask, here)
             await until(lambda: server.requests)
@@ -134,7 +132,7 @@ async def test_cancelling_a_prompt_hangs_up(tmp_path):
         assert server.hang_ups == 1
 
 
-@both
+@each_protocol
 async def test_a_redirect_is_not_followed(tmp_path, protocol):
     with Loopback() as elsewhere:
         moved = Raw(status=307, headers={"location": f"{elsewhere.url}/messages"})
@@ -154,14 +152,14 @@ async def test_a_redirect_is_not_followed(tmp_path, protocol):
     ],
 )
 async def test_a_request_that_cannot_be_sent_is_explained(tmp_path, anyio_backend, settings, advice):
-    async with served(tmp_path, "openai", settings=settings) as (server, here):
+    async with served(tmp_path, "openai-compatible", settings=settings) as (server, here):
         with pytest.raises(ModelError, match=advice) as raised:
             await ask(here)
     assert KEY not in str(raised.value)
     assert server.requests == []
 
 
-@both
+@each_protocol
 async def test_the_edits_of_the_request_hooks_reach_the_wire(tmp_path, protocol):
     with Loopback(says("From the gateway")) as gateway:
 
@@ -183,7 +181,7 @@ async def test_the_edits_of_the_request_hooks_reach_the_wire(tmp_path, protocol)
             [session] = await here.session.list()
     [request] = gateway.requests
     assert server.requests == []
-    assert request.path in ("/v1/messages?version=2", "/v1/chat/completions?version=2")
+    assert request.path in ("/v1/messages?version=2", "/v1/chat/completions?version=2", "/v1/responses?version=2")
     assert (request.headers["x-session"], request.body["temperature"]) == (session.id, 0)
     assert request.headers["x-size"] == request.headers["content-length"]
 
@@ -194,7 +192,7 @@ async def test_a_request_hook_can_change_the_url(tmp_path):
         def reroute(event):
             event.request.url = httpx2.URL(f"{gateway.url}/chat/completions")
 
-        async with served(tmp_path, "openai", plugins=[hooking("http.request", reroute)]) as (_, here):
+        async with served(tmp_path, "openai-compatible", plugins=[hooking("http.request", reroute)]) as (_, here):
             assert (await ask(here)).text == "From the gateway"
     assert gateway.url == f"http://{gateway.requests[0].headers['host']}/v1"
 
@@ -204,7 +202,10 @@ async def test_a_response_hook_can_read_and_replace_the_response(tmp_path):
         body = (await event.response.aread()).replace(b'"ab"', b'"AB"')
         event.response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=body)
 
-    async with served(tmp_path, "openai", says("abcd"), plugins=[hooking("http.response", rewrite)]) as (_, here):
+    async with served(tmp_path, "openai-compatible", says("abcd"), plugins=[hooking("http.response", rewrite)]) as (
+        _,
+        here,
+    ):
         assert (await ask(here)).text == "ABcd"
 
 
@@ -213,7 +214,7 @@ async def test_a_retry_hook_can_insist_and_can_forbid(tmp_path):
         event.retry, event.delay = not event.retry, 0
 
     replies = refuses(400), refuses(503), says("Never")
-    async with served(tmp_path, "openai", *replies, plugins=[hooking("retry", contrary)]) as (server, here):
+    async with served(tmp_path, "openai-compatible", *replies, plugins=[hooking("retry", contrary)]) as (server, here):
         with pytest.raises(ModelError) as raised:
             await ask(here)
     assert (raised.value.status, len(server.requests)) == (503, 2)
@@ -223,14 +224,14 @@ async def test_a_retry_hook_can_insist_and_can_forbid(tmp_path):
 async def test_a_hook_that_logs_its_event_shows_no_address_which_may_hold_a_password(tmp_path, name):
     logged = []
     plugin = hooking(name, lambda event: logged.append(repr(event)))
-    async with served(tmp_path, "openai", says("Hi"), plugins=[plugin]) as (_, here):
+    async with served(tmp_path, "openai-compatible", says("Hi"), plugins=[plugin]) as (_, here):
         await ask(here)
     assert ["://" in line for line in logged] == [False]
 
 
 @pytest.mark.parametrize("name", ["model.request", "http.request", "http.response"])
 async def test_a_broken_hook_stops_the_request_as_a_defect(tmp_path, name):
-    async with served(tmp_path, "openai", plugins=[hooking(name, lambda event: 1 / 0)]) as (server, here):
+    async with served(tmp_path, "openai-compatible", plugins=[hooking(name, lambda event: 1 / 0)]) as (server, here):
         with pytest.raises(ZeroDivisionError):
             await ask(here)
     assert len(server.requests) == (name == "http.response")

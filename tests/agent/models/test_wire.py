@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plugscope.agent.builtins.providers.openai import _Reply
+from plugscope.agent.builtins.providers.fragments import Calls
 from plugscope_api import (
     Image,
     ModelError,
@@ -22,12 +22,18 @@ from plugscope_api import (
     ToolUse,
     Usage,
 )
-from tests.agent.models.asking import ask, echo, served
-from tests.agent.models.loopback import PROTOCOLS, Loopback, Raw, anthropic_events, chunk, openai_events, says
+from tests.agent.models.asking import ask, each_protocol, echo, one_backend, served
+from tests.agent.models.loopback import (
+    Loopback,
+    Raw,
+    anthropic_events,
+    chunk,
+    openai_events,
+    responses_events,
+    says,
+)
 from tests.support import giving, opened
 
-both = pytest.mark.parametrize("protocol", PROTOCOLS)
-one_backend = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 PICTURE = Image("image/png", b"\x89PNG")
 
 
@@ -48,7 +54,7 @@ async def parts(here, kind):
     return [part for message in messages for part in message.parts if isinstance(part, kind)]
 
 
-@both
+@each_protocol
 async def test_a_turn_streams_reasoning_and_text_runs_calls_and_adds_up_cost(tmp_path, protocol):
     replies = says("Looking", reasoning="Hmm.", calls=[("echo", {"text": "é"})], cached=100), says("Done")
     models = {"m": {"cost": {"input": 2, "output": 10, "cache": {"read": 1}}}}
@@ -77,12 +83,17 @@ def _same_as_declared(kind, data):
     return read(adapter.validate_python(data)) == data
 
 
-@both
+@each_protocol
 @one_backend
 async def test_requests_and_the_loopbacks_events_have_the_types_of_the_vendors_sdk(tmp_path, protocol, anyio_backend):
     from pydantic import TypeAdapter
 
     if protocol == "openai":
+        from openai.types.responses import ResponseStreamEvent as Event
+        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
+
+        events, reasoning = [*responses_events("Hi", [("id", "echo", "{}")], "Hmm", (1, 2), 3)], "Hmm"
+    elif protocol == "openai-compatible":
         from openai.types.chat import ChatCompletionChunk as Event
         from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
 
@@ -104,14 +115,17 @@ async def test_requests_and_the_loopbacks_events_have_the_types_of_the_vendors_s
     assert not _same_as_declared(Params, body | {"tool": []})
 
 
-@both
+@each_protocol
 async def test_a_good_call_an_invented_tool_and_broken_json_give_three_results(tmp_path, protocol):
     calls = [("echo", {"text": "a"}), ("no such.tool", {}), ("echo", '{"text": ')]
     async with served(tmp_path, protocol, says(calls=calls), says("Done"), plugins=[giving(echo())]) as (server, here):
         await ask(here)
         assert [part.status for part in await parts(here, ToolReply)] == ["completed", "unknown", "invalid"]
-    sent = server.requests[1].body["messages"]
+    sent = server.requests[1].history
     if protocol == "openai":
+        uses = [(item["name"], json.loads(item["arguments"])) for item in sent[-6:-3]]
+        errors = [item["output"].startswith("Error") for item in sent[-3:]]
+    elif protocol == "openai-compatible":
         functions = [call["function"] for call in sent[-4]["tool_calls"]]
         uses = [(function["name"], json.loads(function["arguments"])) for function in functions]
         errors = [message["content"].startswith("Error") for message in sent[-3:]]
@@ -122,7 +136,7 @@ async def test_a_good_call_an_invented_tool_and_broken_json_give_three_results(t
     assert all(re.fullmatch(r"[\w-]+", name) and isinstance(input, dict) for name, input in uses)
 
 
-@both
+@each_protocol
 async def test_odd_tool_names_go_out_safe_and_distinct_and_are_mapped_back(tmp_path, protocol):
     odd = ["a.b", "a/b", "a_b", "检索", "x" * 70 + "1", "x" * 70 + "2"]
 
@@ -175,11 +189,11 @@ def test_streamed_calls_are_assembled_whole_however_they_are_numbered(numbering,
         a, b = sorted(random.randint(1, len(input)) for _ in range(2))
         rest = [later(n) | {"function": {"arguments": piece}} for piece in (input[a:b], input[b:])]
         queues.append([first(n) | {"function": {"name": name, "arguments": input[:a]}}, *rest])
-    reply = _Reply(print)
+    assembled = Calls()
     while any(queues):
         waiting = [queue for queue in queues if queue]
-        reply.take(chunk(tool_calls=[(random.choice(waiting) if interleaves else waiting[0]).pop(0)]))
-    assert sorted((part.tool, part.input) for part in reply.whole().parts) == sorted(calls)
+        assembled.add((random.choice(waiting) if interleaves else waiting[0]).pop(0))
+    assert sorted((part.tool, part.input) for part in assembled) == sorted(calls)
 
 
 async def test_interleaved_calls_that_share_an_id_or_are_sent_again_each_get_one_result(tmp_path):
@@ -189,7 +203,7 @@ async def test_interleaved_calls_that_share_an_id_or_are_sent_again_each_get_one
     starts = [fragment(n, '{"text": ', name="echo") for n in (0, 1)]
     again = fragment(0, '{"text": "a"}', name="echo")
     reply = Raw([*starts, fragment(1, '"b"}', name="echo"), fragment(0, '"a"}'), again, chunk("stop")])
-    async with served(tmp_path, "openai", reply, says("Done"), plugins=[giving(echo())]) as (server, here):
+    async with served(tmp_path, "openai-compatible", reply, says("Done"), plugins=[giving(echo())]) as (server, here):
         await ask(here)
     results = {each["tool_call_id"]: each["content"] for each in server.requests[1].body["messages"][-2:]}
     assert [*results.values()] == ["echo got a", "echo got b"]
@@ -199,7 +213,7 @@ async def test_interleaved_calls_that_share_an_id_or_are_sent_again_each_get_one
 @pytest.mark.parametrize(("reason", "finish"), [("length", "length"), ("content_filter", "refusal")])
 async def test_a_call_that_was_cut_off_or_withdrawn_does_not_run(tmp_path, anyio_backend, reason, finish):
     call = chunk(content="So", tool_calls=[{"index": 0, "id": "c", "function": {"name": "echo"}}])
-    async with served(tmp_path, "openai", Raw([call, chunk(reason)]), plugins=[giving(echo())]) as (_, here):
+    async with served(tmp_path, "openai-compatible", Raw([call, chunk(reason)]), plugins=[giving(echo())]) as (_, here):
         assert (await ask(here)).finish == finish
         assert await parts(here, ToolUse) == []
 
@@ -224,7 +238,8 @@ async def test_openrouters_reasoning_goes_back_whole_and_its_cost_is_taken(tmp_p
 
     call = chunk("tool_calls", tool_calls=[{"index": 0, "id": "c", "function": {"name": "echo", "arguments": {}}}])
     reply = Raw([piece("Hm"), piece("m."), piece("", signature="s"), call | {"usage": {"cost": 0.25}}])
-    async with served(tmp_path, "openai-compatible", reply, says("Done"), plugins=[giving(echo())]) as (server, here):
+    free = Raw([chunk("stop", content="Done") | {"usage": {"prompt_tokens": 1, "cost": 0}}])
+    async with served(tmp_path, "openai-compatible", reply, free, plugins=[giving(echo())]) as (server, here):
         assert (await ask(here)).usage.cost == 0.25
     details = server.requests[1].body["messages"][-2]["reasoning_details"]
     assert details == [{"type": "reasoning.text", "index": 0, "text": "Hmm.", "signature": "s"}]
@@ -232,7 +247,8 @@ async def test_openrouters_reasoning_goes_back_whole_and_its_cost_is_taken(tmp_p
 
 @one_backend
 async def test_anthropic_is_asked_to_cache_within_its_four_marks_and_gets_no_empty_turn(tmp_path, anyio_backend):
-    async with served(tmp_path, "anthropic", says("One"), says(""), says("More")) as (server, here):
+    cut_short = Raw([{"type": "message_delta", "delta": {"stop_reason": "max_tokens"}}, {"type": "message_stop"}])
+    async with served(tmp_path, "anthropic", says("One"), cut_short, says("More")) as (server, here):
         session = await here.session.create()
         for text in "abcd":
             await here.session.prompt(session.id, text)
@@ -242,7 +258,7 @@ async def test_anthropic_is_asked_to_cache_within_its_four_marks_and_gets_no_emp
     assert json.dumps(body).count("cache_control") == 3
 
 
-@both
+@each_protocol
 @one_backend
 async def test_a_model_gets_no_tools_or_images_that_it_cannot_take(tmp_path, protocol, anyio_backend):
     models = {"m": {"capabilities": {"tools": False, "input": ["text"]}}}
@@ -268,7 +284,7 @@ async def test_a_hosts_locations_load_certificates_once_and_share_no_connection_
 
 
 @one_backend
-@both
+@each_protocol
 async def test_an_absurd_count_of_tokens_is_a_model_error(tmp_path, anyio_backend, protocol):
     priced = {"m": {"cost": {"input": 1, "output": 1}}}
     async with served(tmp_path, protocol, says("Hi", usage=(10**400, 1)), models=priced) as (_, here):

@@ -1,5 +1,6 @@
 import anyio
 import pytest
+from attrs import evolve
 
 from plugscope import Timeouts
 from plugscope_api import (
@@ -71,6 +72,33 @@ async def test_a_tool_that_a_hook_took_out_is_out_of_the_models_reach_but_not_of
     assert [spec.id for spec in model.requests[0].tools] == ["relay"]
     assert [result.status for result in results(model.requests[3].messages)] == ["unknown", "completed", "completed"]
     assert settled == [("say", "unknown"), ("say", "completed"), ("relay", "completed"), ("quiet", "completed")]
+
+
+async def test_what_the_request_hook_hides_reaches_no_request_of_any_kind(tmp_path):
+    def hide(event):
+        event.system[:] = [text.replace("hunter2", "***") for text in event.system]
+        event.messages[:] = [
+            evolve(each, parts=(Text(each.text.replace("hunter2", "***")),)) for each in event.messages
+        ]
+
+    model = Fake()
+    later = hooking("context", lambda event: event.system.append("hunter2"), id="test.later")
+    titled = hooking("title", lambda event: setattr(event, "title", None), id="test.title")
+    async with opened(tmp_path, model.plugin, hooking("request", hide), later, titled) as (_, here):
+        session = await here.session.create()
+        await here.session.prompt(session.id, "use hunter2")
+        await here.session.generate("aside", session_id=session.id)
+        await here.session.compact(session.id)
+    assert [request.origin.kind for request in model.requests] == ["title", "primary", "generate", "compaction"]
+    assert ["use ***" in repr(request) and "hunter2" not in repr(request) for request in model.requests] == [True] * 4
+
+
+async def test_a_summary_that_fails_ahead_of_need_does_not_stop_the_turn(tmp_path):
+    model = Fake(ModelReply((Text("a" * 1200),), Usage(input=900)), ModelError("no summary"), context_limit=1000)
+    async with opened(tmp_path, model.plugin) as (_, here):
+        session = await here.session.create()
+        await here.session.prompt(session.id, "first")
+        assert (await here.session.prompt(session.id, "second")).text == "done"
 
 
 async def test_a_provider_filter_keeps_a_hook_to_that_provider(tmp_path):
@@ -218,7 +246,7 @@ async def test_the_edits_of_each_hook_reach_the_wire(tmp_path, protocol):
     for name, request in zip(names, server.requests, strict=True):
         assert request.body["mark"] == name
         assert f"marked by {name}" in str(request.body)
-        assert "edited prompt" in str(request.body["messages"])
+        assert "edited prompt" in str(request.history)
 
 
 async def test_a_call_to_a_withheld_tool_settles_like_any_other_though_an_observer_is_stuck(tmp_path):

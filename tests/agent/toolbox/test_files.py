@@ -8,7 +8,7 @@ from plugscope_api import Denied, Image, InvalidInput, ToolError
 from tests.support import write
 
 BOM = b"\xef\xbb\xbf"
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1IEND"
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from plugscope_api import MODELS, PROTOCOLS, PROVIDERS, Model, ModelError, Provi
 from plugscope_api.domain import suggest
 
 from ..config import Config
+from .prices import context_window
 
 _HOW = 'Pass --model provider/model, or set "model" in plugscope.json.'
 _NO_VARIANT = Variant()
@@ -24,8 +25,14 @@ class Choice:
     variant: Variant
     allowed_by: Config
 
+    @property
+    def input_limit(self) -> int | None:
+        """How many tokens a request may hold, if that is known."""
+        return min(filter(None, (self.model.input_limit, self.model.context_limit)), default=None)
+
 
 def choose(generation: Generation, config: Config, name: str | None) -> Choice:
+    """The model `provider/model` or `provider/model#variant`, or else the default. Raises ModelError."""
     models, providers, protocols = generation[MODELS], generation[PROVIDERS].records, generation[PROTOCOLS].entries
     name = name or models.default
     if name is None:
@@ -50,11 +57,13 @@ def choose(generation: Generation, config: Config, name: str | None) -> Choice:
         raise ModelError(f"{id} has no variant {variant!r}.{suggest(variant, [*variants])}")
     if protocol.replay and not model.replay:
         model = evolve(model, replay=True)
+    elif model.context_limit is None and (window := context_window(provider, model)):
+        model = evolve(model, context_limit=window)
     return Choice(provider, model, protocols[package], variants[variant] if variant else _NO_VARIANT, config)
 
 
 def require_allowed(config: Config, id: str) -> None:
-    """Checked here rather than by a transform, so that no plugin, and no selector, lifts a restriction."""
+    """Raise ModelError if config forbids the model. It is no transform, so no plugin or selector can lift it."""
     provider = id.partition("/")[0]
     if why := config.refusal(provider):
         raise ModelError(f"The provider {provider} cannot be used: {why}. To choose another: {_HOW}")
@@ -63,6 +72,7 @@ def require_allowed(config: Config, id: str) -> None:
 
 
 def is_disabled(config: Config, id: str) -> bool:
+    """Whether config turns the model off, or leaves it out of its provider's whitelist."""
     provider, _, name = id.partition("/")
     if (given := config.providers.get(provider)) is None:
         return False

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from math import inf
 from typing import Any
 
 import anyio
@@ -17,20 +18,18 @@ from plugscope.kernel import MAX_BYTES, VERSION, Mismatch, Registry, decode, to_
 from plugscope_api import (
     HTTP_REQUEST,
     HTTP_RESPONSE,
-    BadKey,
     HttpRequest,
     HttpResponse,
     ModelError,
     ModelRequest,
     StreamCut,
-    StreamStalled,
     Unreachable,
 )
 from plugscope_runtime import Scope
 
 from .keys import AUTHENTICATES
 from .merging import merge_bodies, merge_headers
-from .refusals import how_to_set_key, quoted, refusal
+from .refusals import no_key, quoted, refusal, stalled
 from .tls import Tls
 
 CONNECT_SECONDS = 10
@@ -43,6 +42,8 @@ _ALWAYS = {"content-type": "application/json", "accept": "text/event-stream", "u
 
 
 class Http:
+    """The Transport of one Location, with its own connections and cookies."""
+
     def __init__(self, registry: Registry, tls: Tls) -> None:
         self._registry = registry
         try:
@@ -54,24 +55,19 @@ class Http:
             raise ModelError(f"No HTTP client could be made ({type(error).__name__}). {advice}") from None
 
     async def close(self) -> None:
+        """Close its connections."""
         await self._client.aclose()
 
-    async def stream(
-        self,
-        request: ModelRequest,
-        path: str,
-        headers: Mapping[str, str],
-        body: Mapping[str, Any],
-        take: Callable[[Any], bool],
-    ) -> bool:
+    @asynccontextmanager
+    async def send(self, request: ModelRequest, built: httpx2.Request) -> AsyncIterator[httpx2.Response]:
+        """See `Transport.send`."""
         provider, about = request.provider, (request.provider, request.model, request.origin)
-        built = _build(request, path, headers, body)
         host = built.headers["host"]
         sent = (await self._registry.fire(HTTP_REQUEST, HttpRequest(*about, built))).request
         if sent.headers.get("host") == host and "host" not in request.headers:  # a hook may have changed the URL
             sent.headers["host"] = sent.url.netloc.decode()
         if provider.env and not request.credential and not any(map(AUTHENTICATES.search, sent.headers)):
-            raise BadKey(f'{provider.id} has no key. {how_to_set_key(provider)} If it needs none, set its "env" to [].')
+            raise no_key(provider)
         timeout = httpx2.Timeout(provider.timeout, connect=CONNECT_SECONDS)
         sent.extensions = {"timeout": timeout.as_dict(), **sent.extensions}
         exchange = _Exchange(request, sent)
@@ -83,12 +79,26 @@ class Http:
                 if answer is not response:
                     answer.request = sent
                     scope.defer(answer.aclose)
-                return await exchange.read(answer, take)
+                await exchange.require_success(answer)
+                yield answer
             except httpx2.RequestError as error:
                 raise exchange.explain(error) from None  # it holds the request, and may quote a header
 
+    async def stream(
+        self,
+        request: ModelRequest,
+        path: str,
+        headers: Mapping[str, str],
+        body: Mapping[str, Any],
+        take: Callable[[Any], bool],
+    ) -> bool:
+        """See `Transport.stream`."""
+        async with self.send(request, build(request, path, headers, body)) as response:
+            return await _Exchange(request, response.request).read(response, take)
 
-def _build(request: ModelRequest, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> httpx2.Request:
+
+def build(request: ModelRequest, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> httpx2.Request:
+    """A POST of JSON to `path` under the request's address, with its headers and options laid over these."""
     provider = request.provider.id
     try:
         base = httpx2.URL(request.base_url or "")
@@ -122,55 +132,73 @@ class _Exchange:
         self._key = sent.headers.get("x-api-key") or sent.headers.get("authorization", "").rpartition(" ")[2]
         self._server = f"{request.provider.id} at {sent.url.scheme}://{sent.url.netloc.decode()}"
 
-    async def read(self, response: httpx2.Response, take: Callable[[Any], bool]) -> bool:
+    async def require_success(self, response: httpx2.Response) -> None:
         if not response.is_success:
-            raise refusal(self._request, response.status_code, await _start_of(response), response.headers, self._key)
+            said = await self._start_of(response)
+            raise refusal(self._request, response.status_code, said, response.headers, self._key)
+
+    async def read(self, response: httpx2.Response, take: Callable[[Any], bool]) -> bool:
         if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            said = await _start_of(response)
-            if isinstance(said, dict) and said.get("error"):
+            if _is_error(said := await self._start_of(response)):
                 raise refusal(self._request, None, said, response.headers, self._key)
             raise ModelError(f"{self._server} sent no event stream. Check its baseURL, which usually ends in /v1.")
 
         # Leaving the loop would strand httpx2's nested generators; cancelling their read unwinds them all.
-        ended, failure = False, None
-        with anyio.CancelScope() as reading:
+        ended, failure, patience = False, None, self._request.provider.timeout or inf
+        with anyio.move_on_after(patience) as reading:
             try:
                 async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
                     if ended or failure or not event.data:
                         continue
                     try:
-                        if ended := self._take(event.data, take, response.num_bytes_downloaded):
-                            reading.deadline = anyio.current_time() + _LINGER_SECONDS
+                        if (taken := self._take(event.data, take, response.num_bytes_downloaded)) is not None:
+                            ended = taken
+                            reading.deadline = anyio.current_time() + (_LINGER_SECONDS if ended else patience)
                     except Exception as error:
                         failure = error
                         reading.cancel()
             except httpx2.RequestError:
                 if not ended and not failure:
                     raise
-        if failure:
-            raise failure
+        if failure or (reading.cancelled_caught and not ended):
+            raise failure or stalled(self._request.provider, self._server)
         return ended
 
-    def _take(self, text: str, take: Callable[[Any], bool], size: int) -> bool:
+    def _take(self, text: str, take: Callable[[Any], bool], size: int) -> bool | None:
+        """Whether the event was the last, or None if it only keeps the connection alive."""
         if size > MAX_STREAM_BYTES:
             raise ModelError(f"{self._server} sent over {MAX_STREAM_BYTES >> 20} MiB. Limit the model's output.")
         if text == "[DONE]":
             return True
         try:
-            data = decode(text)
-            if isinstance(data, dict) and data.get("error"):
+            data = json.loads(text)  # unlike msgspec, it takes half of a surrogate pair
+            if _is_error(data):
                 raise refusal(self._request, None, data, {}, self._key)
-            return take(data)
-        except (Mismatch, msgspec.ValidationError) as error:
+            return take(data) or (None if _is_keep_alive(data) else False)
+        except (ValueError, RecursionError, msgspec.ValidationError, Mismatch) as error:
             what = quoted(str(error), self._request, self._key)
             advice = "Check that the provider's package is the protocol that it speaks."
             raise ModelError(f"{self._server} sent an event that cannot be read ({what}). {advice}") from None
 
+    async def _start_of(self, response: httpx2.Response) -> Any:
+        """The JSON or text of a response that is not a stream, as far as an error needs."""
+        body = bytearray()
+        async with aclosing(response.aiter_bytes()) as chunks:
+            # The status says more than a break does.
+            with anyio.move_on_after(self._request.provider.timeout), suppress(httpx2.RequestError):
+                async for chunk in chunks:
+                    body += chunk
+                    if len(body) > _MAX_ERROR_BYTES:
+                        break
+        try:
+            return decode(bytes(body))
+        except Mismatch:
+            return body.decode(errors="replace")
+
     def explain(self, error: httpx2.RequestError) -> ModelError:
         provider = self._request.provider
         if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
-            advice = f"Try again; for a slow model, raise providers.{provider.id}.settings.chunkTimeout."
-            return StreamStalled(f"{self._server} sent nothing for {provider.timeout} s. {advice}")
+            return stalled(provider, self._server)
         if isinstance(error, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):
             return ModelError(f"The request to {self._server} is not valid HTTP. Check what hooks do to it.")
         why = quoted(str(error), self._request, self._key) or type(error).__name__
@@ -182,18 +210,14 @@ class _Exchange:
         return StreamCut(f"{self._server} broke off before the end of its reply ({why}). Try again.", retryable=True)
 
 
-async def _start_of(response: httpx2.Response) -> Any:
-    """The JSON or text of a response that is not a stream, as far as an error needs."""
-    body = bytearray()
-    async with aclosing(response.aiter_bytes()) as chunks:
-        try:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > _MAX_ERROR_BYTES:
-                    break
-        except httpx2.RequestError:
-            pass  # the status says more than the break does
-    try:
-        return decode(bytes(body))
-    except Mismatch:
-        return body.decode(errors="replace")
+def _is_error(data: Any) -> bool:
+    return isinstance(data, dict) and bool(data.get("error") or data.get("type") == "error")
+
+
+def _is_keep_alive(data: Any) -> bool:
+    match data:
+        case {"type": "ping" | "keepalive" | "response.in_progress" | "response.queued"}:
+            return True
+        case {"choices": [{"delta": dict(delta)} as choice]}:
+            return not choice.get("finish_reason") and not any(value for key, value in delta.items() if key != "role")
+    return not data or (isinstance(data, dict) and data.get("choices") == [])

@@ -7,12 +7,12 @@ from typing import Any
 
 
 def merge_bodies(*bodies: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects merge by key, into fresh ones. Any other value replaces."""
+    """Objects merge by key, into fresh ones. Any other value replaces. The key that was set last comes last."""
     merged: dict[str, Any] = {}
     for body in bodies:
         for key, value in body.items():
+            under = merged.pop(key, None)
             if isinstance(value, Mapping):
-                under = merged.get(key)
                 value = merge_bodies(under if isinstance(under, Mapping) else {}, value)
             merged[key] = value
     return merged

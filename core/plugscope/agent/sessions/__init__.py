@@ -3,7 +3,7 @@
 service     the operations of `ctx.session`
 turns       a turn from its place in the queue to its recorded end
 loop        a turn's model steps and tool calls
-asides      the requests that are no step: generate, title, summary
+generator   the requests that are no step: generate, title, summary
 steering    prompts that join the running turn
 history     a session's messages and notes
 claims      the fenced lease by which one worker runs a turn

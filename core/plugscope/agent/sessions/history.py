@@ -13,13 +13,12 @@ from typing import Any, Self
 from attrs import evolve
 
 from plugscope.store import Database, Statement
-from plugscope_api import CallStatus, Image, Message, Part, Text, ToolReply, ToolUse
+from plugscope_api import CallStatus, Message, Part, Text, ToolReply, ToolUse
 
+from ..models.sizes import CHARACTERS_A_TOKEN, estimate_tokens
 from .claims import HELD, INSERT_MESSAGE, Claim
 from .records import Summary, dump, dump_message, load, load_message, new_id
 
-CHARACTERS_A_TOKEN = 4
-_IMAGE_TOKENS = 1500
 _NOTES = "SELECT 1, number, record FROM plugscope_notes WHERE session_id = ?"
 
 Notes = dict[int, Message]
@@ -39,6 +38,7 @@ class History:
 
     @classmethod
     async def load(cls, database: Database, session_id: str) -> Self:
+        """The history as it is stored now."""
         rows = await database.read("SELECT summary FROM plugscope_sessions WHERE id = ?", session_id)
         summary = load(rows[0][0], Summary) if rows and rows[0][0] else None
         messages, notes = await read_messages(database, session_id, summary.kept if summary else 0)
@@ -51,9 +51,11 @@ class History:
 
     @property
     def next(self) -> int:
+        """The number that the next message gets."""
         return self._first + len(self.messages)
 
     def shown(self, end: int | None = None) -> list[Message]:
+        """The summary and the messages, or those before `end`, in a list of the caller's own."""
         messages = self.messages[:end]
         if self._summary:
             text = f"The conversation so far has been replaced by this summary of it.\n\n{self._summary.text}"
@@ -61,6 +63,7 @@ class History:
         return messages
 
     def row(self, message: Message, number: int) -> Sequence[Any]:
+        """The row that stores a message under this number."""
         return self.session_id, number, message.role, dump_message(message)
 
     async def take_in(self, claim: Claim, prompt: Message | None, *statements: Statement) -> None:
@@ -76,13 +79,14 @@ class History:
         self.notes = {}
 
     async def take_notes(self, claim: Claim) -> None:
+        """Take in the notes that have been stored meanwhile."""
         rows = await claim.database.read(f"{_NOTES} ORDER BY number", self.session_id)
         self.notes = {number: load_message(record) for _, number, record in rows}
         if self.notes:
             await self.take_in(claim, None)
 
     def with_distinct_ids(self, parts: Sequence[Part]) -> tuple[Part, ...]:
-        """Models repeat call ids and leave them out. Providers and subscribers match results to calls by them."""
+        """The parts, with a new id for each call whose own is missing or taken: results are matched by it."""
         distinct = []
         for part in parts:
             if isinstance(part, ToolUse):
@@ -99,14 +103,14 @@ class History:
             usage = message.usage if self.next - back >= counted_from else None
             if usage and (sent := usage.input + usage.cache_read + usage.cache_write):
                 return total + sent + usage.output
-            total += _tokens(message)
+            total += estimate_tokens(message)
         return total + (len(self._summary.text) // CHARACTERS_A_TOKEN if self._summary else 0)
 
     def cut(self, keep: int) -> int:
         """Where the last `keep` tokens begin. The latest prompt or step always stays, and results stay with calls."""
         total, cut = 0, None
         for index in reversed(range(len(self.messages))):
-            total += _tokens(self.messages[index])
+            total += estimate_tokens(self.messages[index])
             if total > keep and cut is not None:
                 break
             if self.messages[index].role != "tool":
@@ -114,6 +118,7 @@ class History:
         return cut or 0
 
     async def summarise(self, claim: Claim, cut: int, text: str) -> None:
+        """Store a summary that stands for the messages before `cut`."""
         summary = Summary(text, self._first + cut, self.next)
         update = f"UPDATE plugscope_sessions SET summary = ? WHERE id = ? AND {HELD}"
         await claim.write((update, (dump(summary), self.session_id)))
@@ -129,7 +134,7 @@ async def read_messages(database: Database, session_id: str, first: int = 0) -> 
 
 
 async def store_note(database: Database, session_id: str, message: Message) -> bool:
-    """Says whether the session was still there."""
+    """Store a note for a turn to take in. Says whether the session was still there."""
     found, _ = await database.write(
         ("UPDATE plugscope_sessions SET revision = revision + 1 WHERE id = ?", [session_id]),
         (
@@ -160,16 +165,5 @@ async def repairs(
 
 
 def calls_of(message: Message) -> list[ToolUse]:
+    """The calls that a message asks for."""
     return [part for part in message.parts if isinstance(part, ToolUse)]
-
-
-def _tokens(message: Message) -> int:
-    characters = images = 0
-    for part in message.parts:
-        if isinstance(part, Image):
-            images += 1
-        elif isinstance(part, ToolReply):
-            characters, images = characters + len(part.content), images + len(part.images)
-        else:
-            characters += len(part.input if isinstance(part, ToolUse) else part.text)
-    return characters // CHARACTERS_A_TOKEN + images * _IMAGE_TOKENS + 4

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import count
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -19,6 +20,7 @@ from plugscope_api import (
     CallStarted,
     ContextOverflow,
     Message,
+    ModelError,
     ModelReply,
     Origin,
     Reasoning,
@@ -41,16 +43,18 @@ from plugscope_api import (
     UnknownAgent,
     Usage,
 )
-from plugscope_api.agent.session_hooks import CONTEXT
+from plugscope_api.agent.session_hooks import CONTEXT, REQUEST
 from plugscope_api.domain import suggest
 from plugscope_runtime import Scope
 
 from ..config import config_in
 from ..models import Choice, Models
+from ..models.media import with_whole_images
+from ..models.sizes import estimate_tokens, unanswered
 from ..tools import ToolPath
-from .asides import Asides
 from .catalog import Catalog
 from .claims import Claim
+from .generator import TextGenerator
 from .history import History, calls_of
 from .records import new_id
 from .steering import take_steering
@@ -64,14 +68,17 @@ _LAST_STEP = "This is the last step that you are allowed. Call no tool: say what
 
 @frozen
 class Services:
+    """What every turn in a Location works with."""
+
     registry: Registry
     events: EventBus
     tools: ToolPath
     models: Models
     catalog: Catalog
-    asides: Asides
+    generator: TextGenerator
 
     def emit(self, kind: type[SessionEvent], session_id: str, *fields: Any) -> None:
+        """Publish an event, which is not even built if nobody listens."""
         if self.events.heard:
             self.events.emit(kind(self.events.location, session_id, *fields))
 
@@ -88,11 +95,13 @@ def find_agent(generation: Generation, id: str | None) -> Agent:
 
 
 def name_defect(defect: BaseException) -> str:
-    """For the history. The defect's own text goes only to the log, since it may hold a secret."""
+    """A defect's name, for the history. Its own text goes only to the log, since it may hold a secret."""
     return " ".join([type(defect).__name__, *getattr(defect, "__notes__", ())])
 
 
 class Loop:
+    """One running turn."""
+
     # Those of the step under way.
     agent: Agent
     choice: Choice
@@ -115,6 +124,7 @@ class Loop:
         """The model that the step under way asked for, with its variant. None is the default."""
 
     async def answer(self, prompt: Message) -> Reply:
+        """Take steps until the model answers, or the agent's steps run out."""
         registry, steps = self._services.registry, 0
         while True:
             steps += 1
@@ -125,7 +135,7 @@ class Loop:
                     await anyio.lowlevel.checkpoint()
                 self._choose(lease.generation)
                 if steps == 1 and self._session.title is None:
-                    title, self._usage = await self._services.asides.title(self.choice, self.origin, prompt)
+                    title, self._usage = await self._services.generator.title(self.choice, self.origin, prompt)
                     await self._services.catalog.update(self._session.id, title=title)
                 last = steps >= (self.agent.steps or DEFAULT_STEPS)
                 offered = self._services.tools.offered(lease.generation, self.origin)
@@ -141,11 +151,12 @@ class Loop:
                 return Reply(message.text, self.choice.model.id, self._usage, steps, finish, reply.replay)
 
     async def compact(self) -> Reply:
+        """Put a summary in place of the whole conversation."""
         if not self._history.messages:
             raise SessionError("Nothing has been said since the session began or was last compacted.")
         with await self._services.registry.lease() as lease:
             self._choose(lease.generation)
-            limit = self.choice.model.context_limit or 4 * self._history.tokens()
+            limit = self.choice.input_limit or 4 * self._history.tokens()
             return await self._summarise(len(self._history.messages), limit)
 
     async def _catch_up(self) -> bool:
@@ -169,19 +180,27 @@ class Loop:
         )
 
     async def _ask_within_limit(self, tools: Sequence[ToolSpec], last: bool) -> tuple[StepContext, ModelReply]:
-        config = config_in(self._services.registry.current).compaction
-        if config.auto and (limit := self.choice.model.context_limit):
+        config, history = config_in(self._services.registry.current).compaction, self._history
+        if config.auto and (limit := self.choice.input_limit):
             buffer = min(_BUFFER_TOKENS, limit // 4) if config.buffer is None else config.buffer
-            if self._history.tokens() > limit - buffer:
-                await self._shrink(limit, config.keep.tokens)
+            if history.tokens() > limit - buffer and self._could_fit(unanswered(history.messages)):
+                try:
+                    await self._shrink(limit, config.keep.tokens)
+                except ModelError as error:  # the request may fit all the same
+                    logger(session=self._session.id).warning("not compacted", error=str(error))
         try:
             return await self._ask(tools, last)
         except ContextOverflow:
-            refused = self._history.tokens()
-            limit = min(self.choice.model.context_limit or refused, refused)
-            if not config.auto or not await self._shrink(limit, config.keep.tokens):
+            limit = min(history.tokens(), self.choice.input_limit or history.tokens())
+            if not (config.auto and self._could_fit(history.messages[-1:])):
+                raise
+            if not await self._shrink(limit, config.keep.tokens):
                 raise
         return await self._ask(tools, last)
+
+    def _could_fit(self, messages: Sequence[Message]) -> bool:
+        """If not, a summary would lose the history for nothing."""
+        return sum(map(estimate_tokens, messages)) <= (self.choice.input_limit or inf)
 
     async def _shrink(self, limit: int, keep: int | None) -> bool:
         cut = self._history.cut(min(_KEEP_TOKENS, limit // 4) if keep is None else min(keep, limit // 2))
@@ -190,7 +209,7 @@ class Loop:
         return bool(cut)
 
     async def _summarise(self, cut: int, limit: int) -> Reply:
-        summary = await self._services.asides.summary(self.choice, self.origin, self._history.shown(cut), limit)
+        summary = await self._services.generator.summary(self.choice, self.origin, self._history.shown(cut), limit)
         await self._history.summarise(self._claim, cut, summary.text)
         self._usage += summary.usage
         self._services.emit(SessionCompacted, self._session.id, summary.text)
@@ -205,19 +224,12 @@ class Loop:
         context = StepContext(choice.provider, choice.model, origin, system, self._history.shown(), options, tools)
         if services.registry.is_hooked(CONTEXT):
             await services.registry.fire(CONTEXT, context)
+        if services.registry.is_hooked(REQUEST):
+            await services.registry.fire(REQUEST, context)
         services.emit(
             StepStarted, self._session.id, origin.message_id, origin.agent, choice.model.id, choice.model.replay
         )
-        return context, await services.models.complete(
-            choice,
-            system=context.system,
-            messages=context.messages,
-            tools=context.tools,
-            options=context.options,
-            headers=agent.headers,
-            origin=origin,
-            on_delta=self._stream,
-        )
+        return context, await services.models.complete(choice, context, context.tools, agent.headers, self._stream)
 
     def _stream(self, delta: Text | Reasoning) -> None:
         kind = TextDelta if isinstance(delta, Text) else ReasoningDelta
@@ -226,7 +238,8 @@ class Loop:
     async def _record(self, reply: ModelReply) -> Message:
         history = self._history
         parts = history.with_distinct_ids(reply.parts)
-        message = Message("assistant", parts, self.origin.message_id or "", self.choice.model.id, reply.usage)
+        id, model = self.origin.message_id or "", self.choice.model.id
+        message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions)
         await self._claim.append(history.row(message, history.next))
         history.messages.append(message)
         self._usage += reply.usage
@@ -272,6 +285,8 @@ class Loop:
                 await services.tools.refuse(call.tool, call.input, self.origin, call.id)
             result = await services.tools.run(call.tool, call.input, self.origin, call.id)
             reply = ToolReply(call.id, call.tool, "completed", result.content, result.images)
+            if reply.images:
+                reply = with_whole_images(reply)
         except ToolError as error:
             reply = ToolReply(call.id, call.tool, error.status, str(error).encode(errors="replace").decode())
         except Exception as defect:

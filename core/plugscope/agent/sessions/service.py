@@ -34,14 +34,15 @@ from plugscope_api.agent.session_hooks import PROMPT
 from plugscope_runtime import Gen, Need, effect, layer, need
 
 from ..models import Models
+from ..models.media import checked_image
 from ..tools import ToolPath
-from .asides import Asides
 from .catalog import Catalog, origin_in
 from .claims import Claim
+from .generator import TextGenerator
 from .history import History, read_messages, store_note
 from .keeper import Keeper
 from .loop import Services, find_agent
-from .records import Lineage, Request, new_id
+from .records import Lineage, Request, new_id, prompt_fields
 from .turns import Turns, loop_around
 
 MAX_DEPTH = 50
@@ -215,7 +216,7 @@ class Sessions:
             messages = [*history.shown(), *history.notes.values()]
         with await self._registry.lease() as lease:
             choice = self._services.models.choose(lease.generation, model)
-            return await self._services.asides.generate(choice, origin, system, [*messages, prompt])
+            return await self._services.generator.generate(choice, origin, system, [*messages, prompt])
 
     async def _take(
         self,
@@ -236,7 +237,7 @@ class Sessions:
         message, caller = _message(text, attachments, metadata), self._caller(caller)
         turn_id, digest = new_id("turn"), ""
         if key is not None:
-            turn_id, digest = f"turn_{_digest(id, key)}", _digest(message.parts, agent, model)
+            turn_id, digest = f"turn_{_digest(id, key)}", _digest(prompt_fields(message), agent, model)
             if before := await self._turns.find(id, turn_id, digest):
                 return before
         self._check(agent, model)
@@ -294,7 +295,11 @@ def _check_rules(rules: tuple[Rule, ...], depth: int) -> None:
 def _message(text: str, attachments: Attachments, metadata: Metadata) -> Message:
     if not isinstance(text, str) or not all(type(part) in (Text, Image) for part in attachments):
         raise TypeError("a prompt is a str, and its attachments are Text and Image records")
-    parts = (Text(text), *attachments) if text.strip() else tuple(attachments)
+    try:
+        checked = [checked_image(part) if isinstance(part, Image) else part for part in attachments]
+    except ValueError as error:
+        raise SessionError(f"An attachment cannot be used: {error}. Attach the whole file.") from None
+    parts = (Text(text), *checked) if text.strip() else tuple(checked)
     if not parts:
         raise SessionError("The prompt is empty.")
     try:
@@ -323,7 +328,7 @@ def _build() -> Gen[Sessions, Never, _Needs]:
     registry, events = (yield from need(Registry)), (yield from need(EventBus))
     models, database = (yield from need(Models)), (yield from need(Database))
     tools = yield from need(ToolPath)
-    services = Services(registry, events, tools, models, Catalog(database, events), Asides(registry, models))
+    services = Services(registry, events, tools, models, Catalog(database, events), TextGenerator(registry, models))
     return Sessions(database, (yield from need(Keeper)), (yield from need(Work)), services)
 
 

@@ -7,5 +7,11 @@ from plugscope_api import Plugin
 from . import agents, commands, guidance
 
 # What the model is told goes in early, so that the users' own `context` hooks see it and can edit it.
-PRE: tuple[Plugin[Any], ...] = (agents.built_in, commands.runner, guidance.instructions, guidance.skills)
+PRE: tuple[Plugin[Any], ...] = (
+    agents.built_in,
+    commands.runner,
+    guidance.environment,
+    guidance.instructions,
+    guidance.skills,
+)
 POST: tuple[Plugin[Any], ...] = (agents.configured, commands.configured, guidance.configured_skills)

@@ -78,9 +78,11 @@ def _changes(agent: Agent, entry: AgentConfig) -> dict[str, Any]:
 
 @Plugin.define("plugscope.agents")
 async def built_in(ctx: Context) -> None:
+    """Adds the agents that need no config."""
     await ctx.agent.transform(_add_built_in)
 
 
 @Plugin.define("plugscope.config.agents")
 async def configured(ctx: Context) -> None:
+    """Lays the config's agents over those of plugins."""
     await ctx.agent.transform(_apply_config)

@@ -1,6 +1,11 @@
-"""Applies the skills that files define, and tells the model of skills and of the user's instructions."""
+"""Applies the skills that files define, and tells the model where it is, of skills and of the user's instructions."""
 
 from __future__ import annotations
+
+import sys
+from datetime import date
+from functools import lru_cache
+from time import time
 
 from plugscope.kernel import Registry
 from plugscope_api import SKILLS, Context, Plugin, SkillEditor, StepContext
@@ -18,11 +23,13 @@ def _apply_config(skills: SkillEditor) -> None:
 
 @Plugin.define("plugscope.config.skills")
 async def configured_skills(ctx: Context) -> None:
+    """Adds the skills that files define."""
     await ctx.skill.transform(_apply_config)
 
 
 @Plugin.define("plugscope.skills")
 async def skills(ctx: Context) -> None:
+    """Tells the model which skills it may load."""
     registry, permissions = ctx.service(Registry), ctx.service(Permissions)
 
     def tell(step: StepContext) -> None:
@@ -37,8 +44,23 @@ async def skills(ctx: Context) -> None:
     await ctx.session.hook("context", tell)
 
 
+@Plugin.define("plugscope.environment")
+async def environment(ctx: Context) -> None:
+    """Tells the model its directory, the platform and the date. The time would spoil a provider's cache."""
+
+    @lru_cache(1)
+    def line(minute: float) -> str:
+        return f"You are working in the directory {ctx.location.directory}, on {sys.platform}. Today is {date.today()}."
+
+    def tell(step: StepContext) -> None:
+        step.system.append(line(time() // 60))
+
+    await ctx.session.hook("context", tell)
+
+
 @Plugin.define("plugscope.config.instructions")
 async def instructions(ctx: Context) -> None:
+    """Tells the model what AGENTS.md and the other files of instructions say."""
     registry = ctx.service(Registry)
 
     def tell(step: StepContext) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from plugscope_api import (
     Image,
@@ -18,23 +18,33 @@ from plugscope_api import (
     ModelRequest,
     Part,
     Reasoning,
-    StreamCut,
     Text,
     ToolReply,
     ToolUse,
     Usage,
 )
 
-from ...models.merging import merge_bodies
-from .openai import REASONING_FIELDS, Json, Tokens
+from ...models.options import translated
+from ...models.portable import is_json_object
+from .chat import REASONING_FIELDS
+from .replies import Json, Tokens, finished, keep, kept
 
 # Later versions refuse `temperature` and `top_p`, which agent files set.
 VERSION = "2023-06-01"
 MAX_TOKENS = 32_000
 """The protocol demands a limit. This one is for models whose own is not known."""
+_NAME = "anthropic"
+_OPTIONS = {
+    "reasoning_effort": "output_config.effort",
+    "stop": "stop_sequences",
+    "max_completion_tokens": "max_tokens",
+    **dict.fromkeys(("seed", "frequency_penalty", "presence_penalty", "verbosity", "reasoning_summary", "include")),
+    "prompt_cache_key": None,
+}
 
 
 async def complete(request: ModelRequest) -> ModelReply:
+    """Ask Anthropic, or any server that speaks as it does."""
     system: list[Json] = [{"type": "text", "text": text} for text in request.system if text.strip()]
     turns = _turns(request.messages)
     tools: list[Json] = [{"name": t.id, "description": t.description, "input_schema": t.input} for t in request.tools]
@@ -54,20 +64,16 @@ async def complete(request: ModelRequest) -> ModelReply:
     if key := request.credential:
         headers |= {"authorization": f"Bearer {key.secret}"} if key.bearer else {"x-api-key": key.secret}
     reply = _Reply(request.on_delta)
-    await request.http.stream(
-        evolve(request, options=_options(request.options)), "/messages", headers, body, reply.take
-    )
-    if not reply.finish:
-        raise StreamCut(f"{request.provider.id} ended its stream before its reply. Try again.", retryable=True)
-    return reply.whole()
+    await request.http.stream(evolve(request, options=_options(request)), "/messages", headers, body, reply.take)
+    return finished(request, [*reply.parts()], reply.usage(), reply.ending)
 
 
-def _options(given: Mapping[str, Any]) -> Json:
-    """OpenCode's files name options as its SDK does."""
-    options = dict(given)
-    for name in ("reasoningEffort", "effort"):
-        if name in options:
-            options = merge_bodies(options, {"output_config": {"effort": options.pop(name)}})
+def _options(request: ModelRequest) -> Json:
+    options = translated(request.options, _OPTIONS)
+    if options.pop("parallel_tool_calls", None) is False and request.tools:
+        options.setdefault("tool_choice", {"type": "auto", "disable_parallel_tool_use": True})
+    if isinstance(options.get("stop_sequences"), str):
+        options["stop_sequences"] = [options["stop_sequences"]]
     if isinstance(thinking := options.get("thinking"), Mapping):
         options["thinking"] = {"budget_tokens" if key == "budgetTokens" else key: thinking[key] for key in thinking}
     return options
@@ -90,7 +96,9 @@ def _blocks(parts: Sequence[Part]) -> Iterator[Json]:
     for part in parts:
         match part:
             case Text(text) if text.strip():
-                yield {"type": "text", "text": text}
+                yield {"type": "text", "text": text} | kept(_NAME, part)
+            case Reasoning() if block := kept(_NAME, part):
+                yield block
             case Reasoning(signature=signature) if signature in REASONING_FIELDS:
                 pass  # from before the provider's package was changed
             case Reasoning(redacted=str(data)):
@@ -101,14 +109,14 @@ def _blocks(parts: Sequence[Part]) -> Iterator[Json]:
                 source = {"type": "base64", "media_type": media_type, "data": b64encode(image).decode()}
                 yield {"type": "image", "source": source}
             case ToolUse(id, tool, input):
-                yield {"type": "tool_use", "id": id, "name": tool, "input": json.loads(input)}
+                yield kept(_NAME, part) | {"type": "tool_use", "id": id, "name": tool, "input": json.loads(input)}
             case ToolReply(id, _, status, content, images):
                 blocks = [*_blocks((Text(content), *images))] or [{"type": "text", "text": f"({status})"}]
                 yield {"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": status != "completed"}
 
 
 class _Piece(msgspec.Struct):
-    """The start of a content block, or a delta."""
+    """The fields that we read of a content block's start, or of a delta."""
 
     type: str = ""
     id: str = ""
@@ -119,6 +127,7 @@ class _Piece(msgspec.Struct):
     thinking: str | None = None
     partial_json: str | None = None
     signature: str | None = None
+    citation: Json | None = None
     stop_reason: str | None = None
 
 
@@ -136,18 +145,42 @@ class _Message(msgspec.Struct):
 class _Event(msgspec.Struct):
     type: str
     index: int = 0
-    content_block: _Piece | None = None
+    content_block: Json | None = None
     delta: _Piece | None = None
     message: _Message | None = None
     usage: _Usage | None = None
 
 
+@define
+class _Block:
+    start: _Piece
+    fields: Json
+    texts: list[str] = Factory(list)
+
+    def part(self) -> Part | None:
+        start, text = self.start, "".join(self.texts)
+        attached = keep(_NAME, {key: value for key, value in self.fields.items() if key not in start.__struct_fields__})
+        match start.type:
+            case "text":
+                return Text(text, provider_data=attached) if text else None
+            case "thinking":
+                return Reasoning(text, start.signature)
+            case "redacted_thinking":
+                return Reasoning("", redacted=start.data)
+            case "tool_use":
+                input = text or (json.dumps(start.input) if start.input else "")
+                return ToolUse(start.id, start.name, input, provider_data=attached)
+        # The provider's own doing, such as a search that it ran. It wants that back as it was.
+        whole = self.fields | ({"input": json.loads(text)} if is_json_object(text) else {})
+        return Reasoning("", provider_data=keep(_NAME, whole))
+
+
 class _Reply:
     def __init__(self, on_delta: Callable[[Text | Reasoning], None]) -> None:
-        self.finish: str | None = None
+        self.ending: str | None = None
         self._on_delta = on_delta
-        self._blocks: list[tuple[_Piece, list[str]]] = []
-        self._open: dict[int, tuple[_Piece, list[str]]] = {}
+        self._blocks: list[_Block] = []
+        self._open: dict[int, _Block] = {}
         self._tokens: dict[str, int] = defaultdict(int)
 
     def take(self, data: Any) -> bool:
@@ -155,39 +188,30 @@ class _Reply:
         if usage := event.message.usage if event.message else event.usage:  # each count is a total so far
             self._tokens.update({name: n for name, n in msgspec.structs.asdict(usage).items() if n})
         if event.content_block:
-            self._open[event.index] = (event.content_block, [])
-            self._blocks.append(self._open[event.index])
-            self._add(event.index, event.content_block)
+            block = self._open[event.index] = _Block(msgspec.convert(event.content_block, _Piece), event.content_block)
+            self._blocks.append(block)
+            self._add(block, block.start)
         elif event.delta and event.type == "message_delta":
-            self.finish = event.delta.stop_reason or self.finish
+            self.ending = event.delta.stop_reason or self.ending
         elif event.delta and event.index in self._open:
-            self._add(event.index, event.delta)
-        elif event.type == "message_stop":
-            self.finish = self.finish or "end_turn"
+            self._add(self._open[event.index], event.delta)
         return event.type == "message_stop"
 
-    def _add(self, index: int, piece: _Piece) -> None:
-        block, texts = self._open[index]
-        block.signature = piece.signature or block.signature
+    def _add(self, block: _Block, piece: _Piece) -> None:
+        block.start.signature = piece.signature or block.start.signature
+        if piece.citation:
+            if not isinstance(block.fields.get("citations"), list):
+                block.fields["citations"] = []
+            block.fields["citations"].append(piece.citation)
         if text := piece.text or piece.thinking or piece.partial_json:
-            texts.append(text)
+            if piece.partial_json and block.texts == ["{}"]:  # it only held the place
+                block.texts.clear()
+            block.texts.append(text)
             if not piece.partial_json:
                 self._on_delta(Text(text) if piece.text else Reasoning(text))
 
-    def whole(self) -> ModelReply:
-        parts: list[Part] = []
-        for block, texts in self._blocks:
-            text = "".join(texts)
-            if block.type == "text" and text:
-                parts.append(Text(text))
-            elif block.type == "thinking":
-                parts.append(Reasoning(text, block.signature))
-            elif block.type == "redacted_thinking":
-                parts.append(Reasoning("", redacted=block.data))
-            elif block.type == "tool_use":
-                parts.append(ToolUse(block.id, block.name, text or (json.dumps(block.input) if block.input else "")))
-        usage = Usage(*(self._tokens[name] for name in _Usage.__struct_fields__))
-        if self.finish in ("refusal", "schema_enforcement_failed"):
-            return ModelReply(tuple(parts), usage, "refusal")
-        cut = self.finish in ("max_tokens", "model_context_window_exceeded")
-        return ModelReply(tuple(parts), usage, "length" if cut else "stop")
+    def parts(self) -> Iterator[Part]:
+        return filter(None, map(_Block.part, self._blocks))
+
+    def usage(self) -> Usage:
+        return Usage(*(self._tokens[name] for name in _Usage.__struct_fields__))

@@ -39,6 +39,8 @@ _CALL_ID = re.compile(r"replay_(\d{1,9})_")
 
 
 class Step(NamedTuple):
+    """One reply of a script: its text, and each call's tool and input."""
+
     text: str
     calls: Sequence[tuple[str, str]] = ()
 
@@ -51,6 +53,7 @@ _NO_MODEL = Step(
 
 @Plugin.define("plugscope.provider.script")
 async def plugin(ctx: Context) -> None:
+    """Adds the provider `script`, and makes its replay the default model."""
     scripts = _Scripts(ctx.location, ctx.service(Registry))
 
     def models(editor: ModelEditor) -> None:

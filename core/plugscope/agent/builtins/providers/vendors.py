@@ -3,62 +3,136 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Awaitable, Callable, Mapping
+from importlib import import_module
 from types import MappingProxyType
 
-from plugscope_api import Context, Editor, ModelReply, ModelRequest, Plugin, Provider, Variant, WireProtocol
+from attrs import evolve
 
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
-_OPENAI_VARIANTS = MappingProxyType({e: Variant({"reasoning_effort": e}) for e in ("none", "minimal", *_EFFORTS)})
-_ANTHROPIC_VARIANTS = MappingProxyType(
-    {e: Variant({"thinking": {"type": "adaptive"}, "output_config": {"effort": e}}) for e in _EFFORTS}
+from plugscope_api import (
+    Context,
+    Editor,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Plugin,
+    Provider,
+    ProviderEditor,
+    Variant,
+    WireProtocol,
 )
 
-
-async def _openai(request: ModelRequest) -> ModelReply:
-    from .openai import complete
-
-    return await complete(request)
-
-
-async def _openai_compatible(request: ModelRequest) -> ModelReply:
-    from .openai import complete_compatible
-
-    return await complete_compatible(request)
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_VARIANTS = MappingProxyType({e: Variant({"reasoning_effort": e}) for e in ("none", "minimal", *_EFFORTS)})
+_ANTHROPIC_VARIANTS = MappingProxyType(
+    {e: Variant({"thinking": {"type": "adaptive"}, "reasoning_effort": e}) for e in _EFFORTS}
+)
+ADAPTED = ("google", "google-vertex", "google-vertex-anthropic", "amazon-bedrock", "mistral", "pydantic-ai")
+"""The protocols that go through pydantic-ai."""
 
 
-async def _anthropic(request: ModelRequest) -> ModelReply:
-    from .anthropic import complete
-
-    return await complete(request)
+def _chat(id: str, name: str, base_url: str, *env: str) -> Provider:
+    return Provider(id, name, "openai-compatible", env, base_url)
 
 
-def _add_protocols(protocols: Editor[WireProtocol]) -> None:
-    protocols.add(WireProtocol("openai", _openai, variants=_OPENAI_VARIANTS))
-    protocols.add(WireProtocol("openai-compatible", _openai_compatible, variants=_OPENAI_VARIANTS))
-    protocols.add(WireProtocol("anthropic", _anthropic, variants=_ANTHROPIC_VARIANTS))
+# Under OpenCode's names.
+_MAIN = (
+    Provider("openai", "OpenAI", "openai", ("OPENAI_API_KEY",), "https://api.openai.com/v1"),
+    Provider("anthropic", "Anthropic", "anthropic", ("ANTHROPIC_API_KEY",), "https://api.anthropic.com/v1"),
+    _chat("openrouter", "OpenRouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    _chat("ollama", "Ollama", "http://localhost:11434/v1"),
+)
+_OTHERS = (
+    Provider("google", "Google", "google", ("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "GOOGLE_API_KEY")),
+    Provider("google-vertex", "Vertex AI", "google-vertex", ("GOOGLE_VERTEX_API_KEY",)),
+    Provider("google-vertex-anthropic", "Claude on Vertex AI", "google-vertex-anthropic", ("GOOGLE_VERTEX_TOKEN",)),
+    Provider("amazon-bedrock", "Amazon Bedrock", "amazon-bedrock", ("AWS_BEARER_TOKEN_BEDROCK",)),
+    Provider("mistral", "Mistral", "mistral", ("MISTRAL_API_KEY",)),
+    Provider("azure", "Azure OpenAI", "azure", ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY")),
+    _chat("alibaba", "Alibaba", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
+    _chat("cerebras", "Cerebras", "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
+    _chat("cohere", "Cohere", "https://api.cohere.ai/compatibility/v1", "COHERE_API_KEY"),
+    _chat("deepinfra", "DeepInfra", "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
+    _chat("deepseek", "DeepSeek", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+    _chat("fireworks-ai", "Fireworks", "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
+    _chat("groq", "Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    _chat("lmstudio", "LM Studio", "http://127.0.0.1:1234/v1"),
+    _chat("moonshotai", "Moonshot", "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY"),
+    _chat("perplexity", "Perplexity", "https://api.perplexity.ai", "PERPLEXITY_API_KEY"),
+    _chat("togetherai", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    _chat("vercel", "Vercel AI Gateway", "https://ai-gateway.vercel.sh/v1", "AI_GATEWAY_API_KEY"),
+    _chat("xai", "xAI", "https://api.x.ai/v1", "XAI_API_KEY"),
+    _chat("zai", "Z.AI", "https://api.z.ai/api/paas/v4", "ZHIPU_API_KEY", "ZAI_API_KEY"),
+)
+VENDORS: Mapping[str, Provider] = MappingProxyType({vendor.id: vendor for vendor in (*_MAIN, *_OTHERS)})
+"""The providers that need no config, by id."""
+
+
+def _from(module: str, function: str = "complete") -> Callable[[ModelRequest], Awaitable[ModelReply]]:
+    """A protocol's function, imported when it is first used."""
+
+    async def complete(request: ModelRequest) -> ModelReply:
+        reply: ModelReply = await getattr(import_module(f".{module}", __package__), function)(request)
+        return reply
+
+    return complete
 
 
 @Plugin.define("plugscope.protocols")
 async def protocols(ctx: Context) -> None:
-    await ctx.protocol.transform(_add_protocols)
+    """Adds the built-in protocols."""
+    responses, chat = _from("responses"), _from("chat", "complete_openai")
+    chat_only: set[tuple[str | None, str]] = set()
+
+    async def openai(request: ModelRequest) -> ModelReply:
+        """Many servers stand in for OpenAI, and not all of them have Responses."""
+        if (where := (request.base_url, request.model.wire_name)) not in chat_only:
+            try:
+                return await responses(request)
+            except ModelError as error:
+                if error.status not in (404, 405, 501) or request.base_url == VENDORS["openai"].base_url:
+                    raise
+        reply = await chat(request)
+        chat_only.add(where)
+        return reply
+
+    async def azure(request: ModelRequest) -> ModelReply:
+        if not request.base_url:
+            if not (resource := request.provider.settings.get("resourceName") or os.environ.get("AZURE_RESOURCE_NAME")):
+                where = f"providers.{request.provider.id}.settings.resourceName"
+                raise ModelError(f"Azure needs the name of your resource. Set AZURE_RESOURCE_NAME, or {where}.")
+            request = evolve(request, base_url=f"https://{resource}.openai.azure.com/openai/v1")
+        return await openai(request)
+
+    def add(editor: Editor[WireProtocol]) -> None:
+        spoken = {"openai": openai, "openai-chat": chat, "openai-compatible": _from("chat"), "azure": azure}
+        for id, complete in (spoken | dict.fromkeys(ADAPTED, _from("extra"))).items():
+            editor.add(WireProtocol(id, complete, variants=_VARIANTS))
+        editor.add(WireProtocol("anthropic", _from("anthropic"), variants=_ANTHROPIC_VARIANTS))
+
+    await ctx.protocol.transform(add)
 
 
-def _vendor(id: str, name: str, package: str, base_url: str, *env: str) -> Plugin:
+def _adding(id: str, *vendors: Provider) -> Plugin:
     @Plugin.define(f"plugscope.provider.{id}")
     async def plugin(ctx: Context) -> None:
-        url = os.environ.get(f"{id.upper()}_BASE_URL", "").strip() or base_url
-        if package == "anthropic":  # its SDK's variable leaves out the /v1 that a baseURL has
-            url = url.rstrip("/").removesuffix("/v1") + "/v1"
-        provider = Provider(id, name, package, env, url)
-        await ctx.provider.transform(lambda providers: providers.add(provider))
+        addressed = [*map(_addressed, vendors)]
+
+        def add(editor: ProviderEditor) -> None:
+            for vendor in addressed:
+                editor.add(vendor)
+
+        await ctx.provider.transform(add)
 
     return plugin
 
 
-PLUGINS = (
-    protocols,
-    _vendor("openai", "OpenAI", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    _vendor("anthropic", "Anthropic", "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-    _vendor("openrouter", "OpenRouter", "openai-compatible", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-    _vendor("ollama", "Ollama", "openai-compatible", "http://localhost:11434/v1"),
-)
+def _addressed(vendor: Provider) -> Provider:
+    if not (url := os.environ.get(f"{vendor.id.upper().replace('-', '_')}_BASE_URL", "").strip()):
+        return vendor
+    if vendor.id == "anthropic":  # its SDK's variable leaves out the /v1 that a baseURL has
+        url = url.rstrip("/").removesuffix("/v1") + "/v1"
+    return evolve(vendor, base_url=url)
+
+
+PLUGINS = (protocols, *(_adding(vendor.id, vendor) for vendor in _MAIN), _adding("others", *_OTHERS))

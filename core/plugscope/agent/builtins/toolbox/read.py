@@ -15,11 +15,10 @@ from plugscope.kernel import Registry
 from plugscope_api import Context, Image, Plugin, Tool, ToolCall, ToolError, ToolResult
 
 from ...config import Config, config_in
+from ...models.media import MAX_IMAGE_BYTES, checked_image, excess, image_type
 from .files import PathText, explained, is_binary, locate, open_regular, stop_if_cancelled
 
 MAX_LINE_CHARACTERS = 2000
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, which is as much as providers take
-_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 _FOOTER_BYTES = 100
 
 
@@ -32,6 +31,8 @@ class Read:
 
 @Plugin.define("plugscope.tool.read")
 async def plugin(ctx: Context) -> None:
+    """Adds the `read` tool."""
+
     def read(input: Read, call: ToolCall) -> ToolResult | str:
         config = config_in(ctx.service(Registry).current)
         path = locate(ctx.location, input.path)
@@ -42,8 +43,8 @@ async def plugin(ctx: Context) -> None:
                 return _page(names[input.offset - 1 :], input, config)
             with open_regular(path) as file:
                 start = file.read(8192)
-                if kind := _image_kind(start):
-                    return _image(input.path, kind, start + file.read(MAX_IMAGE_BYTES))
+                if kind := image_type(start):
+                    return _image(input.path, Image(kind, start + file.read(MAX_IMAGE_BYTES)))
                 if is_binary(start):
                     raise ToolError(f"Cannot read {input.path}: it is binary, or text in an encoding other than UTF-8")
                 file.seek(len(BOM_UTF8) if start.startswith(BOM_UTF8) else 0)
@@ -92,13 +93,10 @@ def _shown(line: bytes) -> str:
     return text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [The rest of this line is cut.]"
 
 
-def _image_kind(start: bytes) -> str | None:
-    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
-        return "webp"
-    return next((kind for signature, kind in _IMAGES.items() if start.startswith(signature)), None)
-
-
-def _image(name: str, kind: str, data: bytes) -> ToolResult:
-    if len(data) > MAX_IMAGE_BYTES:
-        raise ToolError(f"Cannot read {name}: the image is over {MAX_IMAGE_BYTES:,} bytes. Make a smaller copy.")
-    return ToolResult(f"[{name} is an image.]", images=(Image(f"image/{kind}", data),))
+def _image(name: str, image: Image) -> ToolResult:
+    if how := excess(image):
+        raise ToolError(f"Cannot read {name}: the image is {how}. Make a smaller copy, or cut it into pieces.")
+    try:
+        return ToolResult(f"[{name} is an image.]", images=(checked_image(image),))
+    except ValueError as error:
+        raise ToolError(f"Cannot read {name}: {error}.") from None

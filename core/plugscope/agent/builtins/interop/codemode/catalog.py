@@ -16,7 +16,7 @@ from attrs import evolve
 from plugscope.kernel import Entry
 from plugscope_api import Namespace, ToolSpec
 
-from ....sessions.history import CHARACTERS_A_TOKEN
+from ....models.sizes import CHARACTERS_A_TOKEN
 from ....text import safe_names
 from .signatures import signature
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from textwrap import shorten
 
 from attrs import evolve
@@ -11,10 +11,13 @@ from plugscope.kernel import Registry, logger
 from plugscope_api import (
     BeforeCompaction,
     BeforeGenerate,
+    BeforeRequest,
     BeforeTitle,
+    ContextOverflow,
     Image,
     Message,
     ModelError,
+    Omission,
     Origin,
     Reply,
     Text,
@@ -22,10 +25,11 @@ from plugscope_api import (
     ToolUse,
     Usage,
 )
-from plugscope_api.agent.session_hooks import COMPACTION, GENERATE, TITLE
+from plugscope_api.agent.session_hooks import COMPACTION, GENERATE, REQUEST, TITLE
 
 from ..models import Choice, Models
-from .history import CHARACTERS_A_TOKEN
+from ..models.omissions import report, without_refused
+from ..models.sizes import CHARACTERS_A_TOKEN, unanswered
 
 _TITLE_WIDTH = 60
 _RESULT_CHARACTERS = 2000
@@ -37,18 +41,22 @@ _WRITE_SUMMARY = (
 )
 
 
-class Asides:
+class TextGenerator:
+    """Asks a model for text alone, with no tools."""
+
     def __init__(self, registry: Registry, models: Models) -> None:
         self._registry = registry
         self._models = models
 
     async def generate(self, choice: Choice, origin: Origin, system: str | None, messages: list[Message]) -> Reply:
+        """The reply to these messages."""
         origin = evolve(origin, kind="generate")
         event = BeforeGenerate(choice.provider, choice.model, origin, [system] if system else [], messages, {})
         await self._registry.fire(GENERATE, event)
-        return await self._ask(choice, event, event.messages)
+        return await self._ask(choice, await self._registry.fire(REQUEST, event))
 
     async def title(self, choice: Choice, origin: Origin, prompt: Message) -> tuple[str, Usage]:
+        """A title for a session that opens with this prompt, and what it cost."""
         line = prompt.text.strip()[: 4 * _TITLE_WIDTH].partition("\n")[0]
         plain = " ".join(line.split())
         if len(plain) > _TITLE_WIDTH:
@@ -58,14 +66,14 @@ class Asides:
         await self._registry.fire(TITLE, event)
         if event.title is None and not choice.model.replay:
             try:
-                reply = await self._ask(choice, event, event.messages)
+                reply = await self._ask(choice, await self._registry.fire(REQUEST, event))
                 return reply.text.strip() or plain, reply.usage
             except ModelError as error:  # not worth the turn
                 logger(session=origin.session_id).warning("no title", error=str(error))
         return event.title or plain, Usage()
 
     async def summary(self, choice: Choice, origin: Origin, messages: list[Message], limit: int) -> Reply:
-        """What is too long for one request of `limit` tokens is read in pieces, each with the summary so far."""
+        """A summary of the messages, by a model that is thought to take `limit` tokens."""
         origin = evolve(origin, kind="compaction")
         event = BeforeCompaction(choice.provider, choice.model, origin, [_WRITE_SUMMARY], messages, {})
         await self._registry.fire(COMPACTION, event)
@@ -73,41 +81,51 @@ class Asides:
             return Reply(event.summary, choice.model.id, Usage(), steps=0)
         if choice.model.replay:
             raise ModelError(f"{choice.model.id} is a replay, so it cannot write a summary. Switch to a model.")
-        transcript = "\n".join(_transcript(event.messages))
-        size = max(limit * CHARACTERS_A_TOKEN // 2, _RESULT_CHARACTERS)
+        await self._registry.fire(REQUEST, event)
+        size = limit * CHARACTERS_A_TOKEN // 2
+        doubtful = tuple(each.id for each in unanswered(event.messages) if each.id)
+        omissions: list[Omission] = []
+        while True:
+            try:
+                kept = without_refused(event.messages, choice.model.id, omissions)
+                return await self._summarise(choice, event, kept, max(size, _RESULT_CHARACTERS))
+            except ModelError as error:
+                if isinstance(error, ContextOverflow) and size > _RESULT_CHARACTERS:
+                    size //= 2
+                elif error.objection is not None and not error.retryable and doubtful and not omissions:
+                    omissions = [Omission("content", doubtful, error.objection)]
+                    report(omissions, choice.model.id, origin)
+                else:
+                    raise
+
+    async def _summarise(self, choice: Choice, event: BeforeRequest, messages: Iterable[Message], size: int) -> Reply:
+        """Reads the transcript in pieces of `size` characters, each with the summary so far."""
+        transcript = "\n".join(_transcript(messages, longest=2 * size))
         summary, usage, starts = "", Usage(), range(0, len(transcript), size)
         for start in starts:
             earlier = f"[summary of what came before]\n{summary}\n" if summary else ""
             text = f"<transcript>\n{earlier}{transcript[start : start + size]}\n</transcript>\nWrite the summary."
-            reply = await self._ask(choice, event, [Message("user", (Text(text),))])
+            reply = await self._ask(choice, evolve(event, messages=[Message("user", (Text(text),))]))
             if not reply.text.strip() or reply.finish == "refusal":
-                raise ModelError(f"{choice.model.id} wrote no summary, so nothing was compacted. Try again.")
+                objection = "The reply was refused." if reply.finish == "refusal" else None
+                message = f"{choice.model.id} wrote no summary, so nothing was compacted. Try again."
+                raise ModelError(message, objection=objection)
             summary, usage = reply.text, usage + reply.usage
         return Reply(summary, choice.model.id, usage, len(starts))
 
-    async def _ask(
-        self, choice: Choice, event: BeforeGenerate | BeforeTitle | BeforeCompaction, messages: Sequence[Message]
-    ) -> Reply:
-        reply = await self._models.complete(
-            choice,
-            system=event.system,
-            messages=messages,
-            tools=(),
-            options=event.options,
-            headers={},
-            origin=event.origin,
-            on_delta=lambda delta: None,
-        )
+    async def _ask(self, choice: Choice, event: BeforeRequest) -> Reply:
+        reply = await self._models.complete(choice, event)
         text = Message("assistant", reply.parts).text
         return Reply(text, choice.model.id, reply.usage, 1, reply.finish, reply.replay)
 
 
-def _transcript(messages: Sequence[Message]) -> Iterator[str]:
+def _transcript(messages: Iterable[Message], longest: int) -> Iterator[str]:
+    """A text is cut at `longest`, which is a whole context: no model has read more of it than that."""
     for message in messages:
         for part in message.parts:
             match part:
                 case Text(text):
-                    yield f"[{message.role}] {text}"
+                    yield f"[{message.role}] {text[:longest]}"
                 case Image():
                     yield f"[{message.role} attached an image]"
                 case ToolUse(_, tool, input):
