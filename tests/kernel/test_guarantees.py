@@ -2,6 +2,8 @@
 
 import gc
 import inspect
+import subprocess
+import sys
 import threading
 import weakref
 from contextvars import ContextVar
@@ -451,3 +453,42 @@ async def test_an_event_between_two_versions_of_an_exclusive_plugin_reaches_the_
             pause.release.set()
         await here.event.emit(Ping(here.ref, 3))
     assert heard == [("v1", 1), ("v2", 2), ("v2", 3)]
+
+
+HUNG = """
+import os, signal, sys, time, anyio
+from plugscope import Host, Timeouts
+from plugscope_api import Plugin, Tool
+
+def hang(input, call):
+    call.scope.defer(print, "call closed")
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(1000)
+
+@Plugin.define("p")
+async def plugin(ctx):
+    ctx.scope.defer(print, "plugin closed")
+    await ctx.tool.transform(lambda tools: tools.add(Tool(name="hang", execute=hang)))
+
+async def main():
+    async with Host.open(plugins=[plugin], store=":memory:", timeouts=Timeouts(grace=0.05, cleanup=0.5)) as host:
+        await (await host.location(".")).tool.call("hang")
+
+anyio.run(main, backend=sys.argv[1])
+"""
+
+
+def test_a_hung_plain_tool_does_not_keep_the_process_from_ending_on_ctrl_c(tmp_path, anyio_backend):
+    command = [sys.executable, "-c", HUNG, anyio_backend]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert sorted(done.stdout.splitlines()) == ["call closed", "plugin closed"]
+    assert "KeyboardInterrupt" in done.stderr
+
+
+async def test_a_plain_tool_can_call_back_into_the_event_loop(tmp_path):
+    async def nested(call):
+        return (await call.tool("say")).content
+
+    tool = Tool(name="plain", execute=lambda input, call: anyio.from_thread.run(nested, call))
+    async with opened(tmp_path, giving(tool, saying("hi"))) as (_, here):
+        assert (await here.tool.call("plain")).content == "hi"

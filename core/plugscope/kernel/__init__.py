@@ -33,6 +33,7 @@ from .state.lease import Lease, current_lease
 from .state.registry import Registry
 from .state.work import Work
 from .storage import Values
+from .threads import run_in_thread
 from .wire import Definitions, Json, from_wire, tag_records, to_json, to_wire
 
 __all__ = [
@@ -94,6 +95,7 @@ __all__ = [
     "real",
     "require",
     "require_layer",
+    "run_in_thread",
     "scan",
     "strip_secrets",
     "tag_records",

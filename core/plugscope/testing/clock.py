@@ -21,7 +21,7 @@ _THREAD_WAITS = (
     "AsyncIOBackend.run_sync_in_worker_thread",
     "to_thread_run_sync",
     "to_thread",
-    "import_aside",
+    "run_in_thread",
     "Sqlite._submit",
 )
 

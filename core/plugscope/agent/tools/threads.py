@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import anyio
 
-from plugscope.kernel import Entry, Lease, Work, trace
+from plugscope.kernel import Entry, Lease, Work, run_in_thread, trace
 from plugscope_api import HostClosed
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import is_interruption
@@ -22,25 +22,42 @@ class ToolThreads:
 
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._limiter: anyio.CapacityLimiter | None = None
+        self._waits: set[anyio.CancelScope] = set()
+
+    @cached_property
+    def _limiter(self) -> anyio.CapacityLimiter:
+        self._work.scope.defer(self._abandon)  # which is once the tasks have had the cleanup deadline to end
+        return anyio.CapacityLimiter(MAX_THREADS)
+
+    def _abandon(self) -> None:
+        for wait in self._waits:
+            wait.cancel()
+
+    async def _in_thread(self, entry: Entry, input: Any, call: Call) -> Any:
+        execute = partial(entry.owner.call_plain, entry.record.execute, input, call, scope=call.scope)
+        async with self._limiter:
+            with anyio.CancelScope(shield=True) as wait:
+                self._waits.add(wait)
+                try:
+                    outcome = await run_in_thread(execute, f"plugscope tool {entry.record.id}")
+                finally:
+                    self._waits.remove(wait)
+        if wait.cancelled_caught:
+            raise HostClosed("the Host closed before this call ended")
+        return await entry.owner.call(outcome.result, scope=call.scope)
 
     async def run(self, entry: Entry, input: Any, call: Call, lease: Lease) -> Any:
+        """What a plain tool returns."""
         # The task, not the caller, holds the lease and the call's Scope: they last as long as the thread does.
         own = lease.nested()
-        limiter = self._limiter = self._limiter or anyio.CapacityLimiter(MAX_THREADS)
-
-        async def in_thread() -> Any:
-            execute = partial(entry.owner.call_plain, entry.record.execute, input, call, scope=call.scope)
-            returned = await anyio.to_thread.run_sync(execute, limiter=limiter)
-            return await entry.owner.call(lambda: returned, scope=call.scope)
 
         async def attend() -> tuple[Any, BaseException | None]:
             try:
                 with own, self._work.keep_alive():
                     async with Scope(f"call {entry.record.id}") as call.scope:
-                        return await in_thread(), None
+                        return await self._in_thread(entry, input, call), None
             except BaseException as error:
-                if call.cancelled and not is_interruption(error):
+                if call.cancelled and not is_interruption(error) and not isinstance(error, HostClosed):
                     entry.owner.log.error("cancelled tool crashed", tool=entry.record.id, exception=trace(error))
                 return None, error
 

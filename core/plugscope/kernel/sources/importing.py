@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import anyio
@@ -16,6 +14,7 @@ import anyio.to_thread
 from plugscope_api import Plugin
 from plugscope_runtime import Scope
 
+from ..threads import run_in_thread
 from .diagnosis import advise_import, require_fresh_libraries
 from .namespaces import Namespace, Namespaces
 from .seen import Seen
@@ -35,23 +34,11 @@ class NoPlugin(TypeError):
 
 async def import_aside(seconds: float, load: Callable[..., Plugin[Any]], *args: Any) -> Plugin[Any] | BaseException:
     """Import in a thread: a heavy import would stall every session, and one that never ends could not be left."""
-    results: list[Plugin[Any] | BaseException] = []
-    done, loop = anyio.Event(), anyio.lowlevel.current_token()
-
-    def attempt() -> None:
-        try:
-            results.append(load(*args))
-        except BaseException as error:  # here even a cancellation or SystemExit is the plugin's own
-            results.append(error)
-        with suppress(RuntimeError):  # the event loop has ended
-            anyio.from_thread.run_sync(done.set, token=loop)
-
     async with anyio.to_thread.current_default_thread_limiter():
-        # Not one of anyio's workers, which on asyncio would keep the process from ever exiting.
-        Thread(target=attempt, name="plugscope import", daemon=True).start()
         with anyio.move_on_after(seconds):
-            await done.wait()
-    return results[0] if results else TimeoutError(f"the import did not end in {seconds:g} s. Do slow work in setup.")
+            outcome = await run_in_thread(lambda: load(*args), "plugscope import")
+            return outcome.exception() or outcome.result()
+    return TimeoutError(f"the import did not end in {seconds:g} s. Do slow work in setup.")
 
 
 def import_file(path: Path, scope: Scope) -> Plugin[Any]:
