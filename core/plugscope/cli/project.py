@@ -1,8 +1,7 @@
 """The options that say which project a command works on, and opening it."""
 
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Unpack
 
@@ -11,6 +10,8 @@ from cyclopts import Parameter
 
 from plugscope import Host, Location
 from plugscope.agent.host import HostOptions
+from plugscope_runtime import Scope
+from plugscope_runtime.lowlevel import Opened
 
 from .asking import terminal_asker
 from .terminal import complain
@@ -29,21 +30,26 @@ class Project:
     directory: Annotated[Path, Parameter(name=("-C", "--directory"), help="The project's directory.")] = Path()
     trust: Annotated[bool, Parameter(negative=(), help="Let its own files run code, this once.")] = False
 
-    @asynccontextmanager
-    async def host(self, **options: Unpack[HostOptions]) -> AsyncIterator[Host]:
+    def host(self, **options: Unpack[HostOptions]) -> Opened[Host]:
         """Open a Host as the command line has it: with the user's config, and asking at the terminal."""
-        defaults = HostOptions(trust=self.trust or None, user_config=True, watch=False, ask=terminal_asker())
-        with redirect_stdout(sys.stderr):  # a plugin's print is no part of the result
-            async with Host.open(**defaults | options) as host:
-                yield host
+        scope = Scope("command")
+        return Opened(scope, lambda: self._enter(scope, options))
 
-    @asynccontextmanager
-    async def open(self, **options: Unpack[HostOptions]) -> AsyncIterator[Location]:
+    def open(self, **options: Unpack[HostOptions]) -> Opened[Location]:
         """Open the project, and say on stderr what failed or was held back."""
-        async with self.host(**options) as host:
-            here = await host.location(self.directory)
+        scope = Scope("command")
+
+        async def start() -> Location:
+            here = await (await self._enter(scope, options)).location(self.directory)
             await report(here)
-            yield here
+            return here
+
+        return Opened(scope, start)
+
+    async def _enter(self, scope: Scope, options: HostOptions) -> Host:
+        defaults = HostOptions(trust=self.trust or None, user_config=True, watch=False, ask=terminal_asker())
+        await scope.enter(redirect_stdout(sys.stderr))  # a plugin's print is no part of the result
+        return await scope.enter(Host.open(**defaults | options))
 
 
 HERE = Project()

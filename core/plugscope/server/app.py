@@ -1,7 +1,7 @@
 """Server: the ASGI app."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from starlette.routing import Match, Route
 from plugscope import Host
 from plugscope_api.domain import suggest
 from plugscope_runtime import Scope, run
+from plugscope_runtime.lowlevel import Opened
 
 from .load import Limits, Load
 from .openapi import document
@@ -27,8 +28,27 @@ from .tenant import Tenant
 Authenticate = Callable[[Request, Host[Any]], Awaitable[Tenant | None]]
 
 
+class _Draining(Opened[None]):
+    """Drains before its scope closes, unless the block failed. As a finalizer, that could not be cancelled."""
+
+    def __init__(
+        self, scope: Scope, start: Callable[[], Awaitable[None]], drain: Callable[[], Awaitable[None]]
+    ) -> None:
+        super().__init__(scope, start)
+        self._drain = drain
+
+    async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None:
+        try:
+            if error is None:
+                await self._drain()
+        except BaseException as interruption:
+            await super().__aexit__(type(interruption), interruption, interruption.__traceback__)
+            raise
+        await super().__aexit__(kind, error, traceback)
+
+
 class Server:
-    """Serves each request on the Location that `authenticate` chooses for it. None from that is answered with 401.
+    """An ASGI app that serves each request on the Location that `authenticate` gives. None is answered with 401.
 
     `hosts` are the names that it answers to, and `origins` the other sites whose pages may call it.
     """
@@ -51,18 +71,17 @@ class Server:
         self._anywhere = Route("/{path:path}", self)
         self._serving: tuple[Host[Any], Load] | None = None
 
-    @asynccontextmanager
-    async def serving(self, host: Host[Any]) -> AsyncIterator[None]:
+    def serving(self, host: Host[Any]) -> AbstractAsyncContextManager[None, None]:
         """Serve this Host for an `async with` block, such as an app's lifespan. Leaving it drains."""
-        if self._serving is not None:
-            raise RuntimeError("this Server is serving a Host already: make one for each")
-        async with Scope("server") as scope:
+        scope = Scope("server")
+
+        async def start() -> None:
+            if self._serving is not None:
+                raise RuntimeError("this Server is serving a Host already: make one for each")
+            scope.defer(setattr, self, "_serving", None)
             self._serving = host, Load(scope.child("operations"), self._limits)
-            try:
-                yield
-                await self.drain()
-            finally:
-                self._serving = None
+
+        return _Draining(scope, start, self.drain)
 
     async def drain(self, seconds: float | None = None) -> None:
         """Refuse new runs, give those under way `seconds` to end, cancel the rest, and end the event streams.

@@ -1,8 +1,8 @@
 """What a server is running, its limits, and draining it."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -84,17 +84,25 @@ class Load:
 
     async def watch(self, here: Location, receive: Receive, fn: Callable[[], Awaitable[Any]]) -> Any:
         """Run what only looks on, for as long as its client stays and the server serves. Gives None if cut short."""
-        with self._watcher(here.ref) as stop:
+        self._require_open()
+        if self._watchers[here.ref] >= self._limits.tenant_watchers:
+            raise HTTPException(429, "Too many event streams and waits are open. Close some.")
 
-            async def stop_when_gone() -> None:
-                while (await receive())["type"] != "http.disconnect":
-                    pass
-                stop.cancel()
+        async def stop_when_gone() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            stop.cancel()
 
+        self._watchers[here.ref] += 1
+        self._watching.add(stop := anyio.CancelScope())
+        try:
             async with Scope("watcher") as scope:
                 scope.spawn(stop_when_gone)
                 with stop:
                     return await fn()
+        finally:
+            self._watching.remove(stop)
+            _count_out(self._watchers, here.ref)
         return None
 
     async def drain(self, seconds: float) -> None:
@@ -122,19 +130,12 @@ class Load:
 
     def _dismiss(self, ref: LocationRef) -> None:
         self._running -= 1
-        self._runs[ref] -= 1
+        _count_out(self._runs, ref)
         if self._draining and not self._running:
             self._idle.set()
 
-    @contextmanager
-    def _watcher(self, ref: LocationRef) -> Iterator[anyio.CancelScope]:
-        self._require_open()
-        if self._watchers[ref] >= self._limits.tenant_watchers:
-            raise HTTPException(429, "Too many event streams and waits are open. Close some.")
-        self._watchers[ref] += 1
-        self._watching.add(stop := anyio.CancelScope())
-        try:
-            yield stop
-        finally:
-            self._watching.remove(stop)
-            self._watchers[ref] -= 1
+
+def _count_out(counts: Counter[LocationRef], ref: LocationRef) -> None:
+    counts[ref] -= 1
+    if not counts[ref]:
+        del counts[ref]  # or every Location that was ever served would stay
