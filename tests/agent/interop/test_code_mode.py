@@ -5,9 +5,9 @@ from pathlib import Path
 
 import anyio
 import pytest
-from attrs import frozen
+from attrs import field, frozen
 
-from plugscope_api import Image, Plugin, Tool, ToolError, ToolReply, ToolResult
+from plugscope_api import SECRET, Image, Plugin, Tool, ToolError, ToolReply, ToolResult
 from tests.agent.interop.common import alive, config, local, said
 from tests.support import giving, opened, saying, status, until, write
 
@@ -339,3 +339,18 @@ async def test_odd_names_and_recursive_schemas_give_signatures_that_parse_and_ca
             assert (result.content, len(result.images)) == ('{"from": "a", "size": 2}', 1)
     assert [each.tool for each in watcher.settled if each.parent_id] == names
     assert "Annotated[int | None, " in ast.unparse(functions[-1])
+
+
+async def test_a_script_gets_no_secret_and_is_told_of_images_left_out(tmp_path):
+    @frozen
+    class Shot:
+        name: str
+        token: str = field(repr=SECRET)
+
+    async def shoot(input, call):
+        return ToolResult(output=Shot("a", "hunter2"), images=(Image("image/png", b"PNG"),) * 9)
+
+    async with opened(tmp_path, giving(Tool(name="shoot", output=Shot, execute=shoot))) as (_, here):
+        result = await execute(here, "await tools.shoot()")
+    assert (result.output, len(result.images)) == ({"name": "a"}, 8)
+    assert "first 8 of 9 images" in result.content

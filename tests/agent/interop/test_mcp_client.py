@@ -110,6 +110,15 @@ async def test_a_failed_handshake_gives_name_exit_code_and_last_lines_and_no_sec
         assert "exited with code 3" in caplog.text
 
 
+async def test_a_short_secret_or_a_bare_argument_is_masked_if_it_is_named_like_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_TOKEN", "hunter2-a")
+    command = ["sh", "-c", 'echo "$1 $PASSWORD $USE_AUTH" >&2; exit 1', "sh", "hunter2-a"]
+    server = {"type": "local", "command": command, "environment": {"PASSWORD": "4711", "USE_AUTH": "1"}}
+    async with opened(tmp_path, config=config(db=server)) as (_, here):
+        [status] = await here.mcp.status()
+    assert status.error.endswith("\n  *** *** 1")
+
+
 async def test_a_server_that_quotes_its_arguments_shows_no_secret_among_them(tmp_path, caplog):
     secret = ["--api-key", "hunter2-a", "--token=hunter2-b", "postgres://me:hunter2%2Fc@db/x"]
     server = {"type": "local", "command": ["sh", "-c", 'echo "$@" hunter2/c >&2; exit 2', "sh", *secret, "server.py"]}

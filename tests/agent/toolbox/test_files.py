@@ -190,3 +190,13 @@ async def test_a_link_named_env_is_guarded_as_the_file_would_be(project, call):
     (project / ".env").symlink_to("settings")
     with pytest.raises(Denied):
         await call("read", path=".env")
+
+
+async def test_a_change_says_that_a_hard_links_other_names_were_left(project, tools):
+    (project / "a").write_text("old")
+    async with tools("allow edit *") as tool:
+        for name, input in (("edit", {"old": "old", "new": "new"}), ("write", {"content": "new"})):
+            (project / name).hardlink_to(project / "a")
+            assert "hard link" in (await tool.call(name, {"path": name, **input})).content
+            assert [(project / each).read_text() for each in ("a", name)] == ["old", "new"]
+        assert (await tool.call("write", {"path": "a", "content": "new"})).content == "Wrote a."

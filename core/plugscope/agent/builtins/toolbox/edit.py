@@ -33,8 +33,8 @@ async def plugin(ctx: Context) -> None:
             return content
 
         with explained("edit", input.path):
-            rewrite(locate(ctx.location, input.path), change, call)
-        return f"Replaced {count} occurrence{'s' * (count > 1)} in {input.path}."
+            lost = rewrite(locate(ctx.location, input.path), change, call)
+        return f"Replaced {count} occurrence{'s' * (count > 1)} in {input.path}.{lost}"
 
     tool = Tool(
         name="edit",

@@ -56,9 +56,12 @@ def open_regular(path: str | Path) -> BinaryIO:
     return open(path, "rb")
 
 
-def rewrite(path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, create: bool = False) -> None:
-    """Replace a file's content by `change(content)`, in one step. With `create`, a missing file counts as empty."""
-    path = real(path)
+def rewrite(path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, create: bool = False) -> str:
+    """Replace a file's content by `change(content)`, in one step. With `create`, a missing file counts as empty.
+
+    Gives what the caller must be told of that could not be kept, as sentences that each begin with a space.
+    """
+    path, lost = real(path), ""
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
     with _locked(path.parent, call):
@@ -75,7 +78,7 @@ def rewrite(path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, cre
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if exists else 0o666)) as out:
                 if exists:
-                    _copy_attributes(path, draft)
+                    lost = _copy_attributes(path, draft)
                 out.write(new)
                 out.truncate()  # dates the file even when nothing was written
                 os.fsync(out.fileno())
@@ -83,6 +86,7 @@ def rewrite(path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, cre
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+    return lost
 
 
 def require_size(size: int) -> None:
@@ -97,12 +101,15 @@ def line_at(content: bytes, offset: int) -> tuple[int, bytes]:
     return end, b"\r\n" if content.endswith(b"\r\n", 0, end + 1) else b"\n"
 
 
-def _copy_attributes(source: Path, target: Path) -> None:
+def _copy_attributes(source: Path, target: Path) -> str:
     status = source.stat()
     with suppress(PermissionError):  # only root may give a file away
         os.chown(target, -1, status.st_gid)
         os.chown(target, status.st_uid, -1)
     shutil.copystat(source, target)
+    # Writing in place would change files that nobody was asked about, such as those in a package manager's cache.
+    links = " It was a hard link: its other names still have the old content." if status.st_nlink > 1 else ""
+    return links + (" Its owner could not be kept." if target.stat().st_uid != status.st_uid else "")
 
 
 @contextmanager

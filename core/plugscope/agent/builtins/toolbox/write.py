@@ -28,8 +28,8 @@ async def plugin(ctx: Context) -> None:
             return BOM_UTF8 + new.removeprefix(BOM_UTF8) if old.startswith(BOM_UTF8) else new
 
         with explained("write", input.path):
-            rewrite(locate(ctx.location, input.path), change, call, create=True)
-        return f"Wrote {input.path}."
+            lost = rewrite(locate(ctx.location, input.path), change, call, create=True)
+        return f"Wrote {input.path}.{lost}"
 
     tool = Tool(
         name="write",

@@ -38,7 +38,7 @@ class Function:
         self.name = name
         self.spec = spec
         self.group: str = entry.record.namespace or ""
-        self.output = None if entry.prepared.output is None else entry.prepared.output.json
+        self.output = None if entry.prepared.output is None else entry.prepared.output.output_json
 
     @cached_property
     def signature(self) -> str:

@@ -17,7 +17,7 @@ from pydantic_monty import (
     MontySyntaxError,
 )
 
-from plugscope.kernel import MAX_BYTES, Mismatch, encode, to_data
+from plugscope.kernel import MAX_BYTES, Mismatch, encode, strip_secrets, to_data
 from plugscope_api import Image, ToolCall, ToolError, ToolResult
 from plugscope_runtime import Scope, Succeeded
 
@@ -38,7 +38,7 @@ class Script:
         self._stop = anyio.move_on_after(limits.seconds)
         self._why = f"The script did not end in {limits.seconds:g} s"
         self._turns = anyio.Semaphore(AT_ONCE)
-        self._made = self._ended = 0
+        self._made = self._ended = self._images_given = 0
         self._images: list[Image] = []
 
     async def run(self, code: str) -> ToolResult[Any]:
@@ -58,6 +58,8 @@ class Script:
                 failure = self._why
             running = self._made - self._ended
         notes = [f"Calls still running when the script ended, and cancelled: {running}"] if running else []
+        if self._images_given > MAX_IMAGES:
+            notes.append(f"Only the first {MAX_IMAGES} of {self._images_given} images are shown.")
         if failure is not None:  # first, where cutting cannot reach it
             notes += [f"It printed:\n{printed.output}"] if printed.output else []
             raise ToolError("\n".join([failure, *notes]))
@@ -113,8 +115,9 @@ class Script:
             return error
         finally:
             self._ended += 1
+        self._images_given += len(result.images)
         self._images += result.images[: MAX_IMAGES - len(self._images)]
-        return result.content if function.output is None else to_data(result.output)
+        return result.content if function.output is None else to_data(strip_secrets(result.output))
 
 
 def _data(value: object, limit: float) -> Any:
