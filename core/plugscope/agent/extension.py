@@ -19,7 +19,7 @@ def _load_config(request: ConfigRequest) -> Config:
 
 
 AGENT = Extension(
-    layer=sessions.keeper | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
+    layer=sessions.heartbeat | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
     location_layer=permission.live.then(tools.live).then(models.live).then(sessions.live),
     first=builtins.PRE,
     last=builtins.POST,

@@ -6,8 +6,8 @@ loop        a turn's model steps and tool calls
 generator   the requests that are no step: generate, title, summary
 steering    prompts that join the running turn
 history     a session's messages and notes
-claims      the fenced lease by which one worker runs a turn
-keeper      renews the claims, and hears of interrupts
+claims      the fenced right of one worker to run a turn
+heartbeat   renews the claims, and hears of interrupts
 catalog     the sessions of one Location
 records     the stored format
 """
@@ -18,9 +18,9 @@ from plugscope.kernel import tag_records
 from plugscope_api import Part
 
 from .catalog import origin_in, session_of
-from .keeper import keeper
+from .heartbeat import heartbeat
 from .service import Sessions, live
 
-__all__ = ["Sessions", "keeper", "live", "origin_in", "session_of"]
+__all__ = ["Sessions", "heartbeat", "live", "origin_in", "session_of"]
 
 tag_records(*get_args(Part))

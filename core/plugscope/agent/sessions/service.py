@@ -39,8 +39,8 @@ from ..tools import ToolPath
 from .catalog import Catalog, origin_in
 from .claims import Claim
 from .generator import TextGenerator
+from .heartbeat import Heartbeat
 from .history import History, read_messages, store_note
-from .keeper import Keeper
 from .loop import Services, find_agent
 from .records import Lineage, Request, new_id, prompt_fields
 from .turns import Turns, loop_around
@@ -51,12 +51,12 @@ Metadata = Mapping[str, Any] | None
 
 
 class Sessions:
-    def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
+    def __init__(self, database: Database, heartbeat: Heartbeat, work: Work, services: Services) -> None:
         self._database = database
         self._services = services
         self._registry = services.registry
         self._catalog = services.catalog
-        self._turns = Turns(database, keeper, work, services)
+        self._turns = Turns(database, heartbeat, work, services)
 
     @implementation(SessionError, ModelError)
     async def create(
@@ -320,7 +320,7 @@ def _refuse_own(id: str) -> None:
         raise SessionError("A turn cannot wait for its own session, which is waiting for it. Use `send` to queue more.")
 
 
-_Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[Database] | Need[Keeper] | Need[Work]
+_Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[Database] | Need[Heartbeat] | Need[Work]
 
 
 @effect
@@ -329,7 +329,7 @@ def _build() -> Gen[Sessions, Never, _Needs]:
     models, database = (yield from need(Models)), (yield from need(Database))
     tools = yield from need(ToolPath)
     services = Services(registry, events, tools, models, Catalog(database, events), TextGenerator(registry, models))
-    return Sessions(database, (yield from need(Keeper)), (yield from need(Work)), services)
+    return Sessions(database, (yield from need(Heartbeat)), (yield from need(Work)), services)
 
 
 live = layer(SessionOperations).build(_build())

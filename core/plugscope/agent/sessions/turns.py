@@ -25,8 +25,8 @@ from plugscope_api import (
 from plugscope_runtime import Scope
 
 from .claims import Claim
+from .heartbeat import Heartbeat
 from .history import History, repairs
-from .keeper import Keeper
 from .loop import Loop, Services, name_defect
 from .records import load
 
@@ -56,9 +56,9 @@ def loop_around(session_id: str) -> Loop | None:
 class Turns:
     """The turns of one Location's sessions: queueing, running, awaiting and recovering them."""
 
-    def __init__(self, database: Database, keeper: Keeper, work: Work, services: Services) -> None:
+    def __init__(self, database: Database, heartbeat: Heartbeat, work: Work, services: Services) -> None:
         self._database = database
-        self._keeper = keeper
+        self._heartbeat = heartbeat
         self._work = work
         self._services = services
         self._ours: set[str] = set()
@@ -99,7 +99,7 @@ class Turns:
         try:
             async with Scope(claim.turn.id) as scope:
                 scope.defer(self._end, running)
-                with self._keeper.keeping(claim), claim.stop:
+                with self._heartbeat.watch(claim), claim.stop:
                     return await self._attempt(running)
         finally:
             self._ours.discard(claim.turn.id)
@@ -165,7 +165,7 @@ class Turns:
         elif claim.stop.cancel_called:
             await self._end_now(Running(claim))
         else:
-            self._work.spawn(self._run_detached, claim)
+            self._work.spawn(self._run_detached, claim, inherit=False)  # whoever noticed it did not ask for it
 
     async def _run_detached(self, claim: Claim) -> None:
         _within.set(())

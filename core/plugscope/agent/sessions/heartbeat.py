@@ -1,4 +1,4 @@
-"""Keeper: one task for all of a Host's turns, which renews their claims and watches for their interrupts."""
+"""Keeps running turns' claims from expiring, and hears of their interrupts."""
 
 from __future__ import annotations
 
@@ -20,18 +20,20 @@ from .claims import RENEW_AT, Claim
 _AT_ONCE = 500  # SQLite limits a statement's parameters
 
 
-class Keeper:
+class Heartbeat:
+    """One task for all of a Host's turns, which renews their claims and watches for their interrupts."""
+
     def __init__(self, database: Database, scope: Scope) -> None:
         self._database = database
         self._scope = scope
         self._claims: set[Claim] = set()
-        self._rung: set[Claim] = set()
+        self._notified: set[Claim] = set()
         self._renewing: set[Claim] = set()
         self._wanted, self._news = Latch(), Latch()
-        scope.spawn(self._watch)
+        scope.spawn(self._beat)
 
-    def keeping(self, claim: Claim) -> ExitStack:
-        """Hold the claim through long calls and requests, and stop it when it is interrupted or taken over."""
+    def watch(self, claim: Claim) -> ExitStack:
+        """A `with` block in which the claim is renewed, and is stopped if it is interrupted or taken over."""
         hear = partial(self._hear, claim)
         self._database.notifier.add(claim.turn.id, hear)
         self._claims.add(claim)
@@ -42,18 +44,18 @@ class Keeper:
         return block
 
     def _hear(self, claim: Claim) -> None:
-        self._rung.add(claim)
+        self._notified.add(claim)
         self._news.set()
 
-    async def _watch(self) -> None:
+    async def _beat(self) -> None:
         while True:
             if not self._claims:
                 self._wanted = Latch()
                 await self._wanted.wait()
             due = anyio.current_time() + self._database.notifier.poll
             while (left := due - anyio.current_time()) > 0 and await self._news.wait_for(left):
-                rung, self._rung, self._news = self._rung, set(), Latch()
-                await self._check([*rung & self._claims])
+                notified, self._notified, self._news = self._notified, set(), Latch()
+                await self._check([*notified & self._claims])
             await self._check([*self._claims])
 
     async def _check(self, claims: list[Claim]) -> None:
@@ -86,8 +88,8 @@ class Keeper:
 
 
 @effect
-def _build() -> Gen[Keeper, Never, Need[Database] | Scope]:
-    return Keeper((yield from need(Database)), (yield from subscope("claims")))
+def _build() -> Gen[Heartbeat, Never, Need[Database] | Scope]:
+    return Heartbeat((yield from need(Database)), (yield from subscope("claims")))
 
 
-keeper = layer(Keeper).build(_build())
+heartbeat = layer(Heartbeat).build(_build())
