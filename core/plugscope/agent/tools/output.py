@@ -12,7 +12,7 @@ import anyio
 from attrs import evolve
 
 from plugscope.kernel import Mismatch, Schema, encode, strip_secrets, to_data
-from plugscope_api import InvalidOutput, ToolResult
+from plugscope_api import InvalidOutput, ToolError, ToolResult
 
 from ..config import Config
 
@@ -43,7 +43,7 @@ def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[An
 
 
 def fits(text: str, config: Config) -> bool:
-    """A quick yes. `cut` has the last word on the rest."""
+    """Whether text is plainly within the limits. `cut` decides for the rest."""
     return text.isascii() and len(text) <= config.max_bytes and text.count("\n") < config.max_lines
 
 
@@ -58,6 +58,15 @@ async def cut(text: str, config: Config, folder: Path) -> str:
     except OSError as error:
         rest = f"The rest could not be saved: {error}"
     return f"{head.decode(errors='ignore')}\n[Cut to {len(head):,} of {len(whole):,} bytes. {rest}]"
+
+
+def reword(error: ToolError, text: str) -> None:
+    """Make `text` an error's message. It keeps its fields, and is caught by the same `except`, even if it is frozen."""
+    BaseException.__init__(error, text)
+    if str(error) != text:  # it has its own __str__, which only a subclass can override
+        kind = type(error)
+        members = {"__slots__": (), "__str__": lambda _: text, "__module__": kind.__module__}
+        object.__setattr__(error, "__class__", type(kind.__name__, (kind,), members))
 
 
 def _keep(whole: bytes, folder: Path) -> str:

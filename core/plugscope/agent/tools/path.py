@@ -42,7 +42,7 @@ from ..config import Config, config_in
 from ..permission import Permissions
 from ..settings import HostSettings
 from .call import Call
-from .output import checked, cut, fits
+from .output import checked, cut, fits, reword
 from .prepared import Prepared
 from .threads import ToolThreads
 
@@ -94,6 +94,10 @@ class ToolPath:
             try:
                 try:
                     result = await self._pass(event, call, whole)
+                except ToolError as failure:  # the tool's, a hook's or a person's: each goes to the model
+                    if not fits(str(failure), config := config_in(self._registry.current)):
+                        reword(failure, await self._cut(str(failure), config))
+                    raise
                 except Unavailable:  # from a hook point, if a guard went down during the call
                     self._require_guards()
                     raise
@@ -156,11 +160,9 @@ class ToolPath:
             if error is None and (result is None or after.result is not result):
                 result = checked(name, after.result, entry.prepared.output)
 
-        config = config_in(registry.current)
         if error is not None:
-            if not fits(str(error), config):
-                BaseException.__init__(error, await self._cut(str(error), config))  # it keeps its class
             raise error
+        config = config_in(registry.current)
         assert result is not None
         if not whole and not fits(result.content, config):
             result = evolve(result, content=await self._cut(result.content, config))
