@@ -1,4 +1,5 @@
 import asyncio
+from contextvars import ContextVar
 from itertools import product
 
 import anyio
@@ -190,7 +191,7 @@ async def test_two_workers_take_turns_each_running_its_own_prompts_and_either_ca
         assert await statuses(two, session) == (["completed", "cancelled"], ["completed", "completed", "cancelled"])
 
 
-async def test_a_worker_that_stalls_past_its_lease_is_taken_over_and_can_write_no_more(tmp_path, shared_store):
+async def test_a_worker_that_stalls_past_its_claim_is_taken_over_and_can_write_no_more(tmp_path, shared_store):
     gate = Gate()
 
     async def stall(input, call):
@@ -292,3 +293,24 @@ async def test_of_hundreds_of_running_turns_only_the_one_that_another_worker_int
         await other.session.interrupt(turns.pop(many // 2).session_id)
         gate.open.set()
         assert {(await here.session.wait(turn.session_id, turn.id)).text for turn in turns} == {"done"}
+
+
+async def test_an_adopted_turn_sees_no_context_of_whoever_noticed_it(tmp_path, shared_store):
+    user, gate = ContextVar("user", default="nobody"), Gate()
+
+    async def audited(request):
+        return user.get()
+
+    async with (
+        opened(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool), store=shared_store) as (_, dying),
+        opened(tmp_path, Fake(audited).plugin, store=shared_store) as (_, here),
+    ):
+        session = await dying.session.create()
+        await dying.session.send(session.id, "a")
+        await gate.reached.wait()
+        queued = await dying.session.send(session.id, "b")
+        run_sql(shared_store, "UPDATE plugscope_claims SET expires = 0, holder = 'gone 1 elsewhere'")
+        token = user.set("bystander")
+        await here.session.recover()
+        user.reset(token)
+        assert (await here.session.wait(session.id, queued.id)).text == "nobody"
