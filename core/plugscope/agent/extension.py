@@ -29,6 +29,7 @@ AGENT = Extension(
     prepare={TOOLS: tools.prepare},
     load_config=_load_config,
     field_sources=field_sources,
+    problems=permission.unmatched_rules,
     subject_of=sessions.session_of,
     migrations=MIGRATIONS,
 )

@@ -2,5 +2,6 @@
 
 from .paths import READABLE, Readable
 from .service import Permissions, live
+from .unmatched import unmatched_rules
 
-__all__ = ["READABLE", "Permissions", "Readable", "live"]
+__all__ = ["READABLE", "Permissions", "Readable", "live", "unmatched_rules"]
