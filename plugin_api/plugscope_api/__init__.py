@@ -6,6 +6,7 @@
     storage, rpc, explain       the kernel's other surfaces
     surface, operation, action  how a surface is declared, and what its methods return
     port                        the one seam between all this and the kernel
+    lowlevel                    what an extension's author needs besides
     agent                       Context, and the agent's surfaces, records and errors
 
 Every public name is imported from here. The agent's are loaded on first use, so a Kernel's plugins never pay for them.
@@ -42,9 +43,13 @@ else:
             return __dir__()
         if not name[0].isupper() or not hasattr(agent := import_module(".agent", __name__), name):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(agent, name)
+        return globals().setdefault(name, getattr(agent, name))
 
     def __dir__() -> list[str]:
         import_module(".agent", __name__)
-        ours = [module for name, module in sys.modules.copy().items() if name.startswith(f"{__name__}.")]
+        ours = [
+            module
+            for name, module in sys.modules.copy().items()
+            if name.startswith(f"{__name__}.") and name != f"{__name__}.lowlevel"
+        ]
         return sorted(name for module in ours for name in getattr(module, "__all__", ()))

@@ -18,8 +18,8 @@ from .operation import after_setup, remote
 from .surface import Surface
 
 __all__ = [
-    "Outcome", "PluginClosed", "PluginDegraded", "PluginFailure", "PluginSettled", "PluginStatus", "Replaced",
-    "RestoreFailed", "RolledBack", "StartFailed", "Started", "Stopped", "Unchanged", "Waiting",
+    "Outcome", "PluginClosed", "PluginDegraded", "PluginFailure", "PluginOperations", "PluginSettled", "PluginStatus",
+    "Plugins", "Replaced", "RestoreFailed", "RolledBack", "StartFailed", "Started", "Stopped", "Unchanged", "Waiting",
 ]  # fmt: skip
 
 Phase = Literal["import", "version", "options", "services", "drain", "layer", "setup", "transform"]
@@ -221,4 +221,6 @@ class PluginOperations(Protocol):
 
 
 class Plugins(Surface, PluginOperations):
+    """`ctx.plugin` and `here.plugin`: how the Location's plugins stand."""
+
     name = "plugin"

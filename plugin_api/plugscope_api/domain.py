@@ -19,7 +19,8 @@ class Record(Protocol):
     """A frozen attrs instance with an id."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """What tells it from the other records of its domain."""
 
 
 Rec = TypeVar("Rec", bound=Record)

@@ -15,7 +15,7 @@ from .location import LocationRef
 from .port import Registration
 from .surface import PluginSurface, Surface, action, registration
 
-__all__ = ["ConfigChanged", "DomainChanged", "Event", "EventStream", "Gap"]
+__all__ = ["ConfigChanged", "DomainChanged", "Event", "EventStream", "Events", "Gap", "PluginEvents"]
 
 
 class _ClassName:
@@ -51,11 +51,15 @@ class Gap(Event):
 
 @frozen
 class ConfigChanged(Event):
+    """The Location's config has changed, and all that follows from it has been published."""
+
     type = "config.changed"
 
 
 @frozen
 class DomainChanged(Event):
+    """The records of the `domain` with this name have changed."""
+
     type = "domain.changed"
     domain: str
 
@@ -73,7 +77,8 @@ class EventStream(Protocol[Ev_co]):
     async def __anext__(self) -> Ev_co | Gap: ...
     async def __aenter__(self) -> Self: ...
     async def __aexit__(self, *exception: object) -> None: ...
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Take no more events. Those that have arrived can still be read."""
 
 
 class _Emitter(Surface):

@@ -13,7 +13,9 @@ from .domain import Domain
 from .operation import remote
 from .surface import Surface
 
-__all__ = ["Change", "ExplainedHook", "ExplainedRecord", "HookSite", "NothingToExplain"]
+__all__ = [
+    "BaseExplain", "Change", "ExplainOperations", "ExplainedHook", "ExplainedRecord", "HookSite", "NothingToExplain",
+]  # fmt: skip
 
 
 class NothingToExplain(LookupError):
@@ -60,7 +62,10 @@ class ExplainedRecord:
 
 @frozen
 class HookSite:
-    """`source` is the `file:line` at which `plugin` registered the hook."""
+    """One hook at a point.
+
+    `source` is the `file:line` at which `plugin` registered the hook.
+    """
 
     plugin: str
     source: str
@@ -68,7 +73,10 @@ class HookSite:
 
 @frozen
 class ExplainedHook:
-    """`hooks` are in the order in which they run."""
+    """The hooks at one point.
+
+    `hooks` are in the order in which they run.
+    """
 
     name: str
     hooks: tuple[HookSite, ...]
@@ -90,6 +98,9 @@ class ExplainOperations(Protocol):
 
 
 class BaseExplain(Surface, ExplainOperations):
-    """Reads what the host keeps anyway, so it costs nothing until it is asked. It runs no transform or hook."""
+    """`ctx.explain` and `here.explain`: why a record or a hook point is as it is.
+
+    Reads what the host keeps anyway, so it costs nothing until it is asked. It runs no transform or hook.
+    """
 
     name = "explain"

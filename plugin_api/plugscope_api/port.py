@@ -35,15 +35,19 @@ class Table(Protocol):
     """One domain's records by id, and the id of the default."""
 
     @property
-    def records(self) -> Mapping[str, Any]: ...
+    def records(self) -> Mapping[str, Any]:
+        """In the order in which they were added."""
+
     @property
-    def default(self) -> str | None: ...
+    def default(self) -> str | None:
+        """The id that was last given to `set_default`."""
 
 
 class Reporter(Protocol):
     """Where an action that never ran is logged."""
 
-    def report(self, dropped: NeverRan) -> None: ...
+    def report(self, dropped: NeverRan) -> None:
+        """Log it."""
 
 
 class Port(Reporter, Protocol):

@@ -23,8 +23,8 @@ from .port import Registration
 from .surface import PluginSurface, Surface, registration
 
 __all__ = [
-    "Method", "Rpc", "RpcCall", "RpcDescription", "RpcError", "RpcEvent", "RpcInvalid", "RpcServer", "RpcUnavailable",
-    "Signal",
+    "Handled", "Method", "PluginRpcs", "Rpc", "RpcCall", "RpcDescription", "RpcError", "RpcEvent", "RpcInvalid",
+    "RpcOperations", "RpcServer", "RpcUnavailable", "Rpcs", "Signal",
 ]  # fmt: skip
 
 In = TypeVar("In")
@@ -53,7 +53,10 @@ class RpcInvalid(RpcError):
 
 @frozen
 class RpcCall:
-    """`scope` closes when the handler returns."""
+    """One call, as its handler sees it.
+
+    `scope` closes when the handler returns.
+    """
 
     caller: Any
     scope: Scope
@@ -61,6 +64,8 @@ class RpcCall:
 
 @frozen
 class RpcEvent(Event):
+    """The event of a server emitting one of its Signals."""
+
     type = "rpc.event"
     rpc: str
     name: str
@@ -68,7 +73,16 @@ class RpcEvent(Event):
 
 
 class Rpc:
-    """Subclass it, with `id=`, and list Methods and Signals. An instance, from `rpc.client(...)`, is a typed client."""
+    """The definition of some calls between plugins.
+
+        class Calc(Rpc, id="calc"):
+            double = Method(int, int)
+
+        await ctx.rpc.register(Calc, Calc.double.by(lambda n, call: 2 * n))
+        assert await here.rpc.client(Calc).double(2) == 4
+
+    Subclass it, with `id=`, and list Methods and Signals. An instance, from `rpc.client(...)`, is a typed client.
+    """
 
     id: ClassVar[str]
 
@@ -91,13 +105,18 @@ _Handler = Callable[[In, RpcCall], Out | Coroutine[Any, Any, Out] | Generator[Op
 
 
 class Handled:
+    """A Method and its handler, from `Method.by`."""
+
     def __init__(self, method: Method[Any, Any], handler: _Handler[Any, Any]) -> None:
         self.method = method
         self.handler = handler
 
 
 class Method(_Member, Generic[In, Out]):
-    """Each schema is a type or a JSON Schema. An error that carries no data has the schema None."""
+    """One call of an Rpc.
+
+    Each schema is a type or a JSON Schema. An error that carries no data has the schema None.
+    """
 
     def __init__(
         self, input: type[In] | JsonSchema, output: type[Out] | JsonSchema, *, errors: Mapping[str, Any] | None = None
@@ -169,6 +188,8 @@ class _Signals(Generic[Data]):
 
 @frozen
 class Served:
+    """The record of a definition that is being served."""
+
     id: str
     methods: Mapping[str, Handled]
     signals: Mapping[str, Signal[Any]]
@@ -176,6 +197,7 @@ class Served:
 
 
 RPCS: Domain[Served] = Domain("rpc", Served)
+"""The domain of the definitions that are being served."""
 
 
 @frozen
@@ -202,6 +224,7 @@ class RpcServer:
         return self._rpcs._emit(self._served, signal, data)
 
     def dispose(self) -> Effect[None, Never, Never]:
+        """Stop serving now, rather than with the plugin."""
         return self._registration.dispose()
 
 
@@ -227,6 +250,8 @@ class RpcOperations(Protocol):
 
 
 class Rpcs(Surface, RpcOperations):
+    """`here.rpc`: calling the definitions that plugins serve."""
+
     name = "rpc"
 
     def client(self, definition: type[R], /, *, caller: Any = None) -> R:
@@ -235,6 +260,8 @@ class Rpcs(Surface, RpcOperations):
 
 
 class PluginRpcs(Rpcs, PluginSurface):
+    """`ctx.rpc`: as `Rpcs`, and a plugin can serve a definition."""
+
     def register(self, definition: type[Rpc], /, *handlers: Handled) -> Effect[RpcServer, Never, Never]:
         """Serve a definition, with a handler for each of its methods: `register(Calc, Calc.add.by(add))`."""
         members = {name: getattr(definition, name) for name in dir(definition)}

@@ -12,7 +12,7 @@ from .operation import Operation
 from .port import PluginPort, View
 from .surface import PluginSurface
 
-__all__ = ["StoreError"]
+__all__ = ["Storage", "StorageOperations", "StoreError"]
 
 
 class StoreError(Exception):
@@ -41,7 +41,11 @@ class StorageOperations(Protocol):
 
 
 class Storage(PluginSurface, StorageOperations):
-    """JSON by key, for one plugin id, shared by every Location and process on the store.
+    """`ctx.storage`: a plugin's own durable values.
+
+        visits = await ctx.storage.update("visits", lambda n: n + 1, default=0)
+
+    JSON by key, for one plugin id, shared by every Location and process on the store.
 
     A write that has returned is on disk. A rollback does not undo it.
     """

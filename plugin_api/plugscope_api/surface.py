@@ -17,7 +17,7 @@ from .hooks import HookPoint
 from .operation import Errors, Operation, remote
 from .port import Callback, PluginPort, Port, Registration, Reporter, Table
 
-__all__ = ["CustomDomain", "CustomReader", "PluginSurface", "Reader", "Surface", "Transformer"]
+__all__ = ["Attached", "CustomDomain", "CustomReader", "PluginSurface", "Reader", "Surface", "Transformer"]
 
 A = TypeVar("A")
 Ed = TypeVar("Ed")
@@ -104,7 +104,7 @@ def add_hook(
     return registration(port, port.hook, point, hook if when is None else lambda e: hook(e) if when(e) else None)
 
 
-def _require_function(given: object, name: str) -> None:
+def _require_function(given: Any, name: str) -> None:
     if not callable(given):
         raise TypeError(f"a {type(given).__name__} was registered for {name}, not a function")
 

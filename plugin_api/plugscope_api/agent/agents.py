@@ -12,14 +12,17 @@ from ..secrets import SECRET
 from ..surface import Reader, Transformer
 from .permission import Rule
 
-__all__ = ["AGENTS", "Agent", "AgentEditor"]
+__all__ = ["AGENTS", "Agent", "AgentEditor", "AgentFields", "Agents", "PluginAgents"]
 
 Mode = Literal["primary", "subagent", "all"]
 
 
 @frozen
 class Agent:
-    """`model` is `provider/model` or `provider/model#variant`. `steps` limits the model steps for one prompt."""
+    """A way for a model to work: its prompt, its model and its permissions.
+
+    `model` is `provider/model` or `provider/model#variant`. `steps` limits the model steps for one prompt.
+    """
 
     id: str
     description: str = ""
@@ -35,6 +38,8 @@ class Agent:
 
 
 class AgentFields(TypedDict, total=False):
+    """The fields that `AgentEditor.update` can change."""
+
     description: str
     system: str
     mode: Mode
@@ -48,18 +53,23 @@ class AgentFields(TypedDict, total=False):
 
 
 class AgentEditor(BaseEditor[Agent]):
+    """What a transform of `ctx.agent` is given."""
+
     def update(self, id: str, /, **fields: Unpack[AgentFields]) -> None:
         """Change some fields of an agent, creating it if it is missing."""
         self._update(id, fields)
 
 
 AGENTS = Domain("agent", Agent, AgentEditor, create=Agent, guarded=True)
+"""The domain behind `ctx.agent`."""
 
 
 class Agents(Reader[Agent]):
+    """`here.agent`: the agents."""
+
     name = "agent"
     domain = AGENTS
 
 
 class PluginAgents(Agents, Transformer[AgentEditor]):
-    pass
+    """`ctx.agent`: as `Agents`, and a plugin can add and change agents."""

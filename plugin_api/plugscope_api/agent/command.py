@@ -17,7 +17,10 @@ from .message import Image, Text
 from .model import ModelError
 from .session import Reply, SessionError, Sessions
 
-__all__ = ["COMMANDS", "Command", "CommandCall", "CommandEditor", "CommandError"]
+__all__ = [
+    "COMMANDS", "Command", "CommandCall", "CommandEditor", "CommandError", "CommandFields", "CommandOperations",
+    "Commands", "PluginCommands",
+]  # fmt: skip
 
 
 class CommandError(Exception):
@@ -26,7 +29,10 @@ class CommandError(Exception):
 
 @frozen
 class CommandCall:
-    """`arguments` is the text after the command's name, as it was typed. The session is the one that it runs in."""
+    """One use of a command, as its `execute` is given it.
+
+    `arguments` is the text after the command's name, as it was typed. The session is the one that it runs in.
+    """
 
     arguments: str
     session_id: str
@@ -38,7 +44,9 @@ _Execute = Callable[[CommandCall], Eventually[str | None]]
 
 @frozen
 class Command:
-    """The prompt is what `execute` returns, or else `template` filled in.
+    """A named prompt, such as `/review`.
+
+    The prompt is what `execute` returns, or else `template` filled in.
 
     If `execute` returns None, nothing is sent for it: it may have sent any number of prompts itself.
     With `subagent`, it runs in a child session. That is the default where `agent` is a subagent.
@@ -54,6 +62,8 @@ class Command:
 
 
 class CommandFields(TypedDict, total=False):
+    """The fields that `CommandEditor.update` can change."""
+
     description: str
     template: str
     execute: _Execute | None
@@ -63,12 +73,15 @@ class CommandFields(TypedDict, total=False):
 
 
 class CommandEditor(BaseEditor[Command]):
+    """What a transform of `ctx.command` is given."""
+
     def update(self, id: str, /, **fields: Unpack[CommandFields]) -> None:
         """Change some fields of a command. A missing id changes nothing."""
         self._update(id, fields)
 
 
 COMMANDS = Domain("command", Command, CommandEditor)
+"""The domain behind `ctx.command`."""
 
 
 @frozen
@@ -91,6 +104,8 @@ class CommandOperations(Protocol):
 
 
 class Commands(Reader[Command], CommandOperations):
+    """`here.command`: the named prompts, and running them."""
+
     name = "command"
     domain = COMMANDS
 
@@ -118,4 +133,4 @@ class Commands(Reader[Command], CommandOperations):
 
 
 class PluginCommands(Commands, Transformer[CommandEditor]):
-    pass
+    """`ctx.command`: as `Commands`, and a plugin can add and change commands."""

@@ -12,12 +12,14 @@ from ..explain import BaseExplain, HookSite, NothingToExplain
 from ..operation import remote
 from .permission import Decision, Verdict
 
-__all__ = ["ExplainedPermission"]
+__all__ = ["Explain", "ExplainPermission", "ExplainedPermission"]
 
 
 @frozen
 class ExplainedPermission:
-    """`effect` is the strictest of the `decisions`, less the asks that are `approved` by an earlier "always".
+    """What the rules say of one action, and why.
+
+    `effect` is the strictest of the `decisions`, less the asks that are `approved` by an earlier "always".
 
     `hooks` are the `evaluate` hooks that a real call would then meet. They may change the effect, and were not run.
     """
@@ -44,4 +46,6 @@ class ExplainPermission(Protocol):
 
 
 class Explain(BaseExplain, ExplainPermission):
+    """`ctx.explain` and `here.explain` in a Host: why a record, a hook point or a permission is as it is."""
+
     name = "explain"

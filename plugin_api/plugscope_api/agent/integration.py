@@ -15,8 +15,9 @@ from ..secrets import SECRET
 from ..surface import CustomDomain, Reader, Transformer
 
 __all__ = [
-    "AUTH_METHODS", "INTEGRATIONS", "AuthMethod", "Authorization", "Connection", "Credential", "Integration",
-    "IntegrationEditor", "IntegrationError",
+    "AUTH_METHODS", "INTEGRATIONS", "AuthMethod", "Authorization", "Connection", "Credential", "CredentialOperations",
+    "Integration", "IntegrationEditor", "IntegrationError", "IntegrationFields", "IntegrationOperations",
+    "Integrations", "PluginIntegrations",
 ]  # fmt: skip
 
 
@@ -26,7 +27,9 @@ class IntegrationError(Exception):
 
 @frozen
 class Credential:
-    """`expires` is in seconds since the epoch. `data` is JSON that its method wants back, such as a refresh token.
+    """A key or a token for an integration.
+
+    `expires` is in seconds since the epoch. `data` is JSON that its method wants back, such as a refresh token.
 
     A `bearer` goes in the Authorization header even where the protocol has another header for keys.
     """
@@ -47,11 +50,15 @@ class Integration:
 
 
 class IntegrationFields(TypedDict, total=False):
+    """The fields that `IntegrationEditor.update` can change."""
+
     name: str
     env: Sequence[str]
 
 
 class IntegrationEditor(BaseEditor[Integration]):
+    """What a transform of `ctx.integration` is given."""
+
     def update(self, id: str, /, **fields: Unpack[IntegrationFields]) -> None:
         """Change some fields of an integration. A missing id changes nothing."""
         self._update(id, fields)
@@ -86,6 +93,7 @@ class AuthMethod:
 
     @property
     def id(self) -> str:
+        """The integration's id and its own name."""
         return f"{self.integration}/{self.name}"
 
 
@@ -104,7 +112,9 @@ class Connection:
 
 
 INTEGRATIONS = Domain("integration", Integration, IntegrationEditor)
+"""The domain behind `ctx.integration`."""
 AUTH_METHODS: Domain[AuthMethod] = Domain("integration.method", AuthMethod)
+"""The domain behind `ctx.integration.method`."""
 
 
 class IntegrationOperations(Protocol):
@@ -140,7 +150,10 @@ class IntegrationOperations(Protocol):
 
 
 class Integrations(Reader[Integration], IntegrationOperations):
-    """What is stored here is shared by the Locations of one `workspace`, and by no others."""
+    """`here.integration`: the services that take credentials, and signing in to them.
+
+    What is stored here is shared by the Locations of one `workspace`, and by no others.
+    """
 
     name = "integration"
     domain = INTEGRATIONS
@@ -154,6 +167,8 @@ class CredentialOperations(Protocol):
 
 
 class PluginIntegrations(Integrations, Transformer[IntegrationEditor], CredentialOperations):
+    """`ctx.integration`: as `Integrations`, and a plugin can add integrations and read their credentials."""
+
     @property
     def method(self) -> CustomDomain[AuthMethod, Editor[AuthMethod]]:
         """The domain of sign-in methods."""

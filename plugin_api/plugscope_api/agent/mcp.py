@@ -17,7 +17,10 @@ from ..operation import after_setup, remote
 from ..secrets import SECRET
 from ..surface import Reader, Transformer
 
-__all__ = ["MCP_SERVERS", "McpChanged", "McpEditor", "McpServer", "McpStatus"]
+__all__ = [
+    "MCP_SERVERS", "McpChanged", "McpEditor", "McpFields", "McpOperations", "McpServer", "McpServers", "McpStatus",
+    "PluginMcpServers",
+]  # fmt: skip
 
 CLIENTS = "PLUGSCOPE_MCP_CLIENTS"
 """The variable that lists the Locations above a server, so that `plugscope mcp` does not start itself without end."""
@@ -27,7 +30,9 @@ McpState = Literal["connecting", "connected", "failed", "disabled"]
 
 @frozen
 class McpServer:
-    """A local server has a `command`, and a remote one a `url`. Either may hold a secret, so neither is listed.
+    """An MCP server to connect to.
+
+    A local server has a `command`, and a remote one a `url`. Either may hold a secret, so neither is listed.
 
     Timeouts are in seconds: for the handshake, for listing tools and prompts, and for a call to report any progress.
     """
@@ -56,6 +61,8 @@ class McpServer:
 
 
 class McpFields(TypedDict, total=False):
+    """The fields that `McpEditor.update` can change."""
+
     command: Sequence[str]
     cwd: str | Path | None
     environment: Mapping[str, str]
@@ -69,17 +76,23 @@ class McpFields(TypedDict, total=False):
 
 
 class McpEditor(BaseEditor[McpServer]):
+    """What a transform of `ctx.mcp` is given."""
+
     def update(self, id: str, /, **fields: Unpack[McpFields]) -> None:
         """Change some fields of a server, which connects it anew. A missing id changes nothing."""
         self._update(id, fields)
 
 
 MCP_SERVERS = Domain("mcp", McpServer, McpEditor)
+"""The domain behind `ctx.mcp`."""
 
 
 @frozen
 class McpStatus:
-    """`tools` and `commands` are the ids that the server offers. `left_out` gives the reason for each other one."""
+    """How an MCP server's connection stands.
+
+    `tools` and `commands` are the ids that the server offers. `left_out` gives the reason for each other one.
+    """
 
     id: str
     state: McpState
@@ -111,9 +124,11 @@ class McpOperations(Protocol):
 
 
 class McpServers(Reader[McpServer], McpOperations):
+    """`here.mcp`: the MCP servers and their connections."""
+
     name = "mcp"
     domain = MCP_SERVERS
 
 
 class PluginMcpServers(McpServers, Transformer[McpEditor]):
-    pass
+    """`ctx.mcp`: as `McpServers`, and a plugin can add and change servers."""

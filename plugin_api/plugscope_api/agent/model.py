@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     import httpx2
 
 __all__ = [
-    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "PROTOCOLS", "PROVIDERS", "RETRY", "BadKey",
-    "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model", "ModelEditor", "ModelError",
-    "ModelReply", "ModelRequest", "Provider", "ProviderEditor", "RateLimited", "Retry", "StreamCut", "StreamStalled",
-    "ToolSpec", "Unreachable", "Variant", "WireProtocol",
+    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "PROTOCOLS", "PROVIDERS", "RETRY", "AboutModel",
+    "BadKey", "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model", "ModelEditor",
+    "ModelError", "ModelFields", "ModelReply", "ModelRequest", "Models", "PluginModels", "PluginProtocols",
+    "PluginProviders", "Provider", "ProviderEditor", "ProviderFields", "Providers", "RateLimited", "Retry", "StreamCut",
+    "StreamStalled", "ToolSpec", "Transport", "Unreachable", "Variant", "WireProtocol",
 ]  # fmt: skip
 
 _MODEL_ID = r"[^/]+/.+"
@@ -103,6 +104,8 @@ class Provider:
 
 
 class ProviderFields(TypedDict, total=False):
+    """The fields that `ProviderEditor.update` can change."""
+
     name: str
     package: str | None
     env: Sequence[str]
@@ -190,6 +193,8 @@ class Model:
 
 
 class ModelFields(TypedDict, total=False):
+    """The fields that `ModelEditor.update` can change."""
+
     name: str
     context_limit: int | None
     input_limit: int | None
@@ -340,25 +345,36 @@ class Retry(AboutModel):
 
 
 MODEL_REQUEST = HookPoint("session.model.request", BeforeModel)
+"""The point of the session hook `model.request`."""
 HTTP_REQUEST = HookPoint("session.http.request", HttpRequest)
+"""The point of the session hook `http.request`."""
 HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse)
+"""The point of the session hook `http.response`."""
 RETRY = HookPoint("session.retry", Retry)
+"""The point of the session hook `retry`."""
 
 PROVIDERS = Domain("provider", Provider, ProviderEditor, create=Provider)
+"""The domain behind `ctx.provider`."""
 MODELS = Domain("model", Model, ModelEditor, create=Model)
+"""The domain behind `ctx.model`."""
 PROTOCOLS: Domain[WireProtocol] = Domain("protocol", WireProtocol)
+"""The domain behind `ctx.protocol`."""
 
 
 class Providers(Reader[Provider]):
+    """`here.provider`: the services that serve models."""
+
     name = "provider"
     domain = PROVIDERS
 
 
 class PluginProviders(Providers, Transformer[ProviderEditor]):
-    pass
+    """`ctx.provider`: as `Providers`, and a plugin can add and change providers."""
 
 
 class Models(Reader[Model]):
+    """`here.model`: the models."""
+
     name = "model"
     domain = MODELS
 
@@ -374,9 +390,11 @@ class Models(Reader[Model]):
 
 
 class PluginModels(Models, Transformer[ModelEditor]):
-    pass
+    """`ctx.model`: as `Models`, and a plugin can add and change models."""
 
 
 class PluginProtocols(Reader[WireProtocol], Transformer[Editor[WireProtocol]]):
+    """`ctx.protocol`: the ways of speaking to providers, which a plugin can add to."""
+
     name = "protocol"
     domain = PROTOCOLS

@@ -20,19 +20,23 @@ from ..port import Registration
 from ..surface import Surface, Transformer
 
 __all__ = [
-    "RULES", "Access", "Answer", "Decision", "Evaluation", "PermissionAnswered", "PermissionAsked", "Question",
-    "Reject", "Rule", "RuleEditor", "UnknownQuestion",
+    "RULES", "Access", "Answer", "Decision", "Evaluation", "PermissionAnswered", "PermissionAsked",
+    "PermissionOperations", "Permissions", "PluginPermissions", "Question", "Reject", "Rule", "RuleEditor",
+    "UnknownQuestion",
 ]  # fmt: skip
 
 Verdict = Literal["allow", "ask", "deny"]
 Answer = Literal["once", "always", "reject"]
+"""What a person can say to a Question."""
 _VERDICTS = validators.in_(("allow", "ask", "deny"))
 _TEXT = validators.instance_of(str)
 
 
 @frozen
 class Rule:
-    """`action` and `resource` are anchored patterns. `source` says where the rule was written.
+    """A permission rule: whether an action on a resource is allowed, asked about or denied.
+
+    `action` and `resource` are anchored patterns. `source` says where the rule was written.
 
     A rule that is not `trusted` can make the verdict of the rules before it stricter, and never looser.
     """
@@ -45,6 +49,7 @@ class Rule:
 
     @property
     def id(self) -> str:
+        """Its action and resource: a later rule with the same takes its place."""
         return f"{self.action} {self.resource}"
 
     def __str__(self) -> str:
@@ -52,6 +57,8 @@ class Rule:
 
 
 class RuleEditor(Editor[Rule]):
+    """What a transform of `ctx.permission` is given."""
+
     def add(self, record: Rule, /) -> None:
         """Add a rule at the end, where it wins over those before it."""
         if isinstance(record, Rule):
@@ -128,12 +135,16 @@ class UnknownQuestion(LookupError):
 
 @frozen
 class PermissionAsked(Event):
+    """The event of a Question being put."""
+
     type = "permission.asked"
     question: Question
 
 
 @frozen
 class PermissionAnswered(Event):
+    """The event of a Question being answered or withdrawn."""
+
     type = "permission.answered"
     question: Question
     answer: Literal["once", "always", "reject", "withdrawn"]
@@ -163,10 +174,14 @@ class PermissionOperations(Protocol):
 
 
 class Permissions(Surface, PermissionOperations):
+    """`here.permission`: the questions that wait for a person, and what people have allowed for good."""
+
     name = "permission"
 
 
 class PluginPermissions(Permissions, Transformer[RuleEditor]):
+    """`ctx.permission`: as `Permissions`, and a plugin can add rules and hook each verdict."""
+
     domain = RULES
     points = MappingProxyType({"evaluate": EVALUATE})
 

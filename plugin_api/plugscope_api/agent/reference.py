@@ -14,7 +14,10 @@ from ..operation import remote
 from ..secrets import SECRET, without_secrets
 from ..surface import Reader, Transformer
 
-__all__ = ["REFERENCES", "Reference", "ReferenceEditor", "ReferenceUnavailable"]
+__all__ = [
+    "REFERENCES", "PluginReferences", "Reference", "ReferenceEditor", "ReferenceFields", "ReferenceOperations",
+    "ReferenceUnavailable", "References",
+]  # fmt: skip
 
 
 class ReferenceUnavailable(Exception):
@@ -27,7 +30,9 @@ def _source(reference: Reference) -> str:
 
 @frozen
 class Reference:
-    """A `path`, which may be relative to the Location, or a `repository` and perhaps a `branch`, tag or commit.
+    """A folder or a repository that agents may read beside the project.
+
+    A `path`, which may be relative to the Location, or a `repository` and perhaps a `branch`, tag or commit.
 
     A `hidden` one may be read, but the agent is not told of it. `source` is the path or repository, fit to show.
     """
@@ -46,6 +51,8 @@ class Reference:
 
 
 class ReferenceFields(TypedDict, total=False):
+    """The fields that `ReferenceEditor.update` can change."""
+
     path: Path | None
     repository: str | None
     branch: str | None
@@ -54,12 +61,15 @@ class ReferenceFields(TypedDict, total=False):
 
 
 class ReferenceEditor(BaseEditor[Reference]):
+    """What a transform of `ctx.reference` is given."""
+
     def update(self, id: str, /, **fields: Unpack[ReferenceFields]) -> None:
         """Change some fields of a reference. A missing id changes nothing."""
         self._update(id, fields)
 
 
 REFERENCES = Domain("reference", Reference, ReferenceEditor)
+"""The domain behind `ctx.reference`."""
 
 
 class ReferenceOperations(Protocol):
@@ -71,9 +81,11 @@ class ReferenceOperations(Protocol):
 
 
 class References(Reader[Reference], ReferenceOperations):
+    """`here.reference`: the folders and repositories that agents may read."""
+
     name = "reference"
     domain = REFERENCES
 
 
 class PluginReferences(References, Transformer[ReferenceEditor]):
-    pass
+    """`ctx.reference`: as `References`, and a plugin can add and change references."""

@@ -44,7 +44,10 @@ from .session_hooks import (
     StepContext,
 )
 
-__all__ = ["Interrupted", "Reply", "Session", "SessionError", "Turn", "TurnFailed", "UnknownAgent", "UnknownSession"]
+__all__ = [
+    "Interrupted", "PluginSessions", "Reply", "Session", "SessionError", "SessionOperations", "Sessions", "Turn",
+    "TurnFailed", "UnknownAgent", "UnknownSession",
+]  # fmt: skip
 
 TurnStatus = Literal["queued", "running", "completed", "failed", "crashed", "cancelled", "joined"]
 
@@ -58,7 +61,7 @@ class UnknownSession(SessionError):
 
 
 class UnknownAgent(SessionError):
-    pass
+    """The Location has no agent with this id."""
 
 
 class Interrupted(SessionError):
@@ -71,7 +74,10 @@ class TurnFailed(SessionError):
 
 @frozen
 class Session:
-    """Without a `model`, its agent's is used, or else the default. `ancestors` are the agents above a child session."""
+    """A conversation between a caller and an agent.
+
+    Without a `model`, its agent's is used, or else the default. `ancestors` are the agents above a child session.
+    """
 
     id: str
     agent: str | None
@@ -248,10 +254,18 @@ class SessionOperations(Protocol):
 
 
 class Sessions(Surface, SessionOperations):
+    """`here.session`: conversations, their turns and their history.
+
+    session = await here.session.create()
+    reply = await here.session.prompt(session.id, "Review calc.py")
+    """
+
     name = "session"
 
 
 class PluginSessions(Sessions, PluginSurface):
+    """`ctx.session`: as `Sessions`, and a plugin can hook prompts and model requests."""
+
     points = MappingProxyType(
         {
             "prompt": PROMPT,

@@ -17,34 +17,46 @@ __all__ = [
 
 @frozen
 class SessionEvent(Event):
+    """The base of every event about one session."""
+
     session_id: str
 
 
 @frozen
 class SessionCreated(SessionEvent):
+    """A session has been created."""
+
     type = "session.created"
     session: Session
 
 
 @frozen
 class SessionUpdated(SessionEvent):
+    """A session's agent, model, title or rules have changed."""
+
     type = "session.updated"
     session: Session
 
 
 @frozen
 class SessionRemoved(SessionEvent):
+    """A session has been deleted, with its history."""
+
     type = "session.removed"
 
 
 @frozen
 class SessionCompacted(SessionEvent):
+    """A summary has taken the place of older messages."""
+
     type = "session.compacted"
     summary: str
 
 
 @frozen
 class SessionNoted(SessionEvent):
+    """A synthetic message has been stored."""
+
     type = "session.noted"
     message: Message
 
@@ -58,18 +70,24 @@ class SessionIdle(SessionEvent):
 
 @frozen
 class TurnStarted(SessionEvent):
+    """A turn has left the queue, and begun."""
+
     type = "turn.started"
     turn: Turn
 
 
 @frozen
 class TurnEnded(SessionEvent):
+    """A turn has ended, however it did."""
+
     type = "turn.ended"
     turn: Turn
 
 
 @frozen
 class StepStarted(SessionEvent):
+    """A model is about to be asked for its next message."""
+
     type = "step.started"
     message_id: str
     agent: str | None
@@ -79,6 +97,8 @@ class StepStarted(SessionEvent):
 
 @frozen
 class TextDelta(SessionEvent):
+    """A piece of a model's text, as it arrives."""
+
     type = "text.delta"
     message_id: str
     text: str
@@ -86,6 +106,8 @@ class TextDelta(SessionEvent):
 
 @frozen
 class ReasoningDelta(SessionEvent):
+    """A piece of a model's reasoning, as it arrives."""
+
     type = "reasoning.delta"
     message_id: str
     text: str
@@ -101,11 +123,15 @@ class StepEnded(SessionEvent):
 
 @frozen
 class CallStarted(SessionEvent):
+    """A model's tool call is about to take the call path."""
+
     type = "call.started"
     call: ToolUse
 
 
 @frozen
 class CallEnded(SessionEvent):
+    """The result of a model's tool call has been stored."""
+
     type = "call.ended"
     result: ToolReply

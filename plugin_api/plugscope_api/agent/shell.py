@@ -16,7 +16,7 @@ from ..secrets import SECRET
 from ..surface import PluginSurface
 from .tool import Origin
 
-__all__ = ["BeforeShell"]
+__all__ = ["BeforeShell", "PluginShell"]
 
 
 @define
@@ -38,6 +38,8 @@ CREATE = HookPoint("shell.create.before", BeforeShell)
 
 
 class PluginShell(PluginSurface):
+    """`ctx.shell`: the hook on the `shell` tool's processes."""
+
     name = "shell"
     points = MappingProxyType({"create.before": CREATE})
 

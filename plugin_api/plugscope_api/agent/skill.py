@@ -10,12 +10,15 @@ from attrs import frozen
 from ..domain import BaseEditor, Domain
 from ..surface import Reader, Transformer
 
-__all__ = ["SKILLS", "Skill", "SkillEditor"]
+__all__ = ["SKILLS", "PluginSkills", "Skill", "SkillEditor", "SkillFields", "Skills"]
 
 
 @frozen
 class Skill:
-    """`folder` holds the files that `body` refers to, and may be read. The model is not told of a `hidden` skill."""
+    """Instructions that a model can load when it needs them.
+
+    `folder` holds the files that `body` refers to, and may be read. The model is not told of a `hidden` skill.
+    """
 
     id: str
     description: str = ""
@@ -25,6 +28,8 @@ class Skill:
 
 
 class SkillFields(TypedDict, total=False):
+    """The fields that `SkillEditor.update` can change."""
+
     description: str
     body: str
     folder: Path | None
@@ -32,18 +37,23 @@ class SkillFields(TypedDict, total=False):
 
 
 class SkillEditor(BaseEditor[Skill]):
+    """What a transform of `ctx.skill` is given."""
+
     def update(self, id: str, /, **fields: Unpack[SkillFields]) -> None:
         """Change some fields of a skill. A missing id changes nothing."""
         self._update(id, fields)
 
 
 SKILLS = Domain("skill", Skill, SkillEditor)
+"""The domain behind `ctx.skill`."""
 
 
 class Skills(Reader[Skill]):
+    """`here.skill`: the skills."""
+
     name = "skill"
     domain = SKILLS
 
 
 class PluginSkills(Skills, Transformer[SkillEditor]):
-    pass
+    """`ctx.skill`: as `Skills`, and a plugin can add and change skills."""

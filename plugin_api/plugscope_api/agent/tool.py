@@ -28,7 +28,8 @@ from .permission import Access, Rule
 
 __all__ = [
     "NAMESPACES", "TOOLS", "AfterTool", "BeforeTool", "Blocked", "Denied", "InvalidInput", "InvalidOutput", "Namespace",
-    "Origin", "SettledTool", "Tool", "ToolCall", "ToolEditor", "ToolError", "ToolProgress", "ToolResult", "UnknownTool",
+    "OnBehalf", "Origin", "PluginTools", "SettledTool", "Tool", "ToolCall", "ToolEditor", "ToolError", "ToolFields",
+    "ToolOperations", "ToolProgress", "ToolResult", "Tools", "UnknownTool",
 ]  # fmt: skip
 
 In = TypeVar("In", default=Any)
@@ -52,10 +53,14 @@ class Blocked(ToolError):
 
 
 class UnknownTool(ToolError):
+    """There is no such tool, or the model was not offered it."""
+
     status = "unknown"
 
 
 class InvalidInput(ToolError):
+    """The input is not JSON, or does not match the tool's schema."""
+
     status = "invalid"
 
 
@@ -71,7 +76,10 @@ class InvalidOutput(ToolError):
 
 @frozen
 class ToolResult(Generic[Out]):
-    """`content` and `images` go to the model, `output` to programs. Without `content`, the model gets `output`."""
+    """What a tool returns.
+
+    `content` and `images` go to the model, `output` to programs. Without `content`, the model gets `output`.
+    """
 
     content: str = ""
     output: Out = field(default=cast("Any", None), metadata={DECLARED: True})
@@ -103,18 +111,22 @@ class OnBehalf:
 
     @property
     def session_id(self) -> str | None:
+        """The session, if it is part of one."""
         return self.origin.session_id
 
     @property
     def message_id(self) -> str | None:
+        """The model's message, if it is part of a step."""
         return self.origin.message_id
 
     @property
     def agent(self) -> str | None:
+        """The agent whose rules apply, if any."""
         return self.origin.agent
 
     @property
     def caller(self) -> Any:
+        """The JSON value by which the embedder said who is asking."""
         return self.origin.caller
 
 
@@ -149,7 +161,12 @@ _Resources = Callable[[In], Path | Iterable[str | Path | Access]]
 
 @frozen(kw_only=True)
 class Tool(Generic[In, Out]):
-    """`input` and `output` are each an attrs class, a dataclass, a pydantic model or a JSON Schema.
+    """A function that a model or a program can call.
+
+        tool = Tool(name="count", description="Counts words", input=Text, output=int, execute=count_words)
+        await ctx.tool.transform(lambda tools: tools.add(tool))
+
+    `input` and `output` are each an attrs class, a dataclass, a pydantic model or a JSON Schema.
 
     Permission is asked for `action` (by default the id) on each of `resources(input)` (by default `*`).
     """
@@ -166,10 +183,13 @@ class Tool(Generic[In, Out]):
 
     @property
     def id(self) -> str:
+        """Its namespace and name, joined by `_`."""
         return f"{self.namespace}_{self.name}" if self.namespace else self.name
 
 
 class ToolFields(TypedDict, total=False):
+    """The fields that `ToolEditor.update` can change."""
+
     name: str
     description: str
     input: type[Any] | JsonSchema
@@ -182,6 +202,8 @@ class ToolFields(TypedDict, total=False):
 
 
 class ToolEditor(BaseEditor[Tool[Any, Any]]):
+    """What a transform of `ctx.tool` is given."""
+
     def update(self, id: str, /, **fields: Unpack[ToolFields]) -> None:
         """Change some fields of a tool. A missing id changes nothing."""
         self._update(id, fields)
@@ -189,19 +211,27 @@ class ToolEditor(BaseEditor[Tool[Any, Any]]):
 
 @frozen
 class Namespace:
-    """Says what the tools with this `namespace` are for. Code Mode shows it once, for them all."""
+    """A group of tools.
+
+    Says what the tools with this `namespace` are for. Code Mode shows it once, for them all.
+    """
 
     id: str
     description: str = field(validator=validators.instance_of(str))
 
 
 TOOLS: Domain[Tool[Any, Any], ToolEditor] = Domain("tool", Tool, ToolEditor)
+"""The domain behind `ctx.tool`."""
 NAMESPACES: Domain[Namespace] = Domain("tool.namespace", Namespace)
+"""The domain behind `ctx.tool.namespace`."""
 
 
 @define
 class BeforeTool(OnBehalf):
-    """`input` is unchecked JSON data, or the raw text if that was not JSON. A hook may replace it, or `tool`."""
+    """The event of `execute.before`: a call that has yet to be looked up, checked or allowed.
+
+    `input` is unchecked JSON data, or the raw text if that was not JSON. A hook may replace it, or `tool`.
+    """
 
     tool: str
     input: Any
@@ -212,7 +242,10 @@ class BeforeTool(OnBehalf):
 
 @define
 class AfterTool(OnBehalf):
-    """The tool gave a `result` or an `error`. A hook may replace either, or set `error` to None and give a result."""
+    """The event of `execute.after`.
+
+    The tool gave a `result` or an `error`. A hook may replace either, or set `error` to None and give a result.
+    """
 
     tool: str
     input: Any
@@ -239,6 +272,8 @@ class SettledTool(OnBehalf):
 
 @frozen
 class ToolProgress(Event):
+    """The event of a tool calling `call.progress`."""
+
     type = "tool.progress"
     call_id: str
     session_id: str | None
@@ -269,11 +304,15 @@ class ToolOperations(Protocol):
 
 
 class Tools(Reader[Tool[Any, Any]], ToolOperations):
+    """`here.tool`: the tools, and calling them."""
+
     name = "tool"
     domain = TOOLS
 
 
 class PluginTools(Tools, Transformer[ToolEditor]):
+    """`ctx.tool`: as `Tools`, and a plugin can add and change tools, and hook every call."""
+
     points = MappingProxyType({"execute.before": BEFORE, "execute.after": AFTER, "execute.settled": SETTLED})
 
     @property

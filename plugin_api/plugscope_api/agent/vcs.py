@@ -17,7 +17,8 @@ from ..operation import remote
 from ..surface import Reader, Transformer
 
 __all__ = [
-    "VCS_BACKENDS", "Branch", "DiffRequest", "FileChange", "FileDiff", "VcsBackend", "VcsEditor", "VcsError", "VcsInfo",
+    "VCS_BACKENDS", "Branch", "DiffRequest", "FileChange", "FileDiff", "PluginVcs", "Vcs", "VcsBackend", "VcsEditor",
+    "VcsError", "VcsFields", "VcsInfo", "VcsOperations",
 ]  # fmt: skip
 
 ChangeKind = Literal["added", "modified", "deleted", "renamed", "untracked", "conflicted"]
@@ -29,7 +30,10 @@ class VcsError(Exception):
 
 @frozen
 class VcsInfo:
-    """`branch` is None when no branch is checked out, and `revision` is None before the first commit."""
+    """What a working copy is on.
+
+    `branch` is None when no branch is checked out, and `revision` is None before the first commit.
+    """
 
     backend: str
     root: Path
@@ -40,6 +44,8 @@ class VcsInfo:
 
 @frozen
 class Branch:
+    """A local or a remote branch, and the revision at its tip."""
+
     name: str
     revision: str
     current: bool = False
@@ -49,7 +55,10 @@ class Branch:
 
 @frozen
 class FileChange:
-    """Paths are relative to the root. `staged` says that some of the change is ready to commit."""
+    """A file that differs from the last commit.
+
+    Paths are relative to the root. `staged` says that some of the change is ready to commit.
+    """
 
     path: str
     kind: ChangeKind
@@ -59,7 +68,10 @@ class FileChange:
 
 @frozen
 class FileDiff:
-    """`patch` is a unified diff. For a binary file it has headers and no lines."""
+    """The changes to one file.
+
+    `patch` is a unified diff. For a binary file it has headers and no lines.
+    """
 
     path: str
     kind: ChangeKind
@@ -80,7 +92,9 @@ class DiffRequest:
 
 @frozen(kw_only=True)
 class VcsBackend:
-    """Answers for the Location of the plugin that added it. Its functions raise VcsError when they cannot.
+    """A kind of version control.
+
+    Answers for the Location of the plugin that added it. Its functions raise VcsError when they cannot.
 
     Of those whose `detect` finds a working copy, the last added serves. If there is a default, it alone is asked.
     """
@@ -94,6 +108,8 @@ class VcsBackend:
 
 
 class VcsFields(TypedDict, total=False):
+    """The fields that `VcsEditor.update` can change."""
+
     detect: Callable[[], Eventually[bool]]
     info: Callable[[], Eventually[VcsInfo]]
     branches: Callable[[], Eventually[Sequence[Branch]]]
@@ -102,12 +118,15 @@ class VcsFields(TypedDict, total=False):
 
 
 class VcsEditor(BaseEditor[VcsBackend]):
+    """What a transform of `ctx.vcs` is given."""
+
     def update(self, id: str, /, **fields: Unpack[VcsFields]) -> None:
         """Change some fields of a backend. A missing id changes nothing."""
         self._update(id, fields)
 
 
 VCS_BACKENDS = Domain("vcs", VcsBackend, VcsEditor)
+"""The domain behind `ctx.vcs`."""
 
 
 class VcsOperations(Protocol):
@@ -136,9 +155,11 @@ class VcsOperations(Protocol):
 
 
 class Vcs(Reader[VcsBackend], VcsOperations):
+    """`here.vcs`: the Location's working copy, and the backends that read it."""
+
     name = "vcs"
     domain = VCS_BACKENDS
 
 
 class PluginVcs(Vcs, Transformer[VcsEditor]):
-    pass
+    """`ctx.vcs`: as `Vcs`, and a plugin can add and change backends."""

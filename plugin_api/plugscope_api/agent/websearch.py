@@ -15,7 +15,10 @@ from ..hooks import Eventually
 from ..operation import remote
 from ..surface import Reader, Transformer
 
-__all__ = ["SEARCH_BACKENDS", "SearchBackend", "SearchEditor", "SearchError", "SearchQuery", "SearchResult"]
+__all__ = [
+    "SEARCH_BACKENDS", "PluginWebSearch", "SearchBackend", "SearchEditor", "SearchError", "SearchFields", "SearchQuery",
+    "SearchResult", "WebSearch", "WebSearchOperations",
+]  # fmt: skip
 
 
 class SearchError(Exception):
@@ -24,7 +27,10 @@ class SearchError(Exception):
 
 @frozen
 class SearchQuery:
-    """Results past `limit` are dropped."""
+    """What a search backend is asked.
+
+    Results past `limit` are dropped.
+    """
 
     text: str
     limit: int
@@ -32,6 +38,8 @@ class SearchQuery:
 
 @frozen
 class SearchResult:
+    """One page that a search found."""
+
     url: str
     title: str = ""
     snippet: str = ""
@@ -40,23 +48,31 @@ class SearchResult:
 
 @frozen
 class SearchBackend:
-    """`search` gives the best results first, and raises SearchError when it cannot."""
+    """A search engine.
+
+    `search` gives the best results first, and raises SearchError when it cannot.
+    """
 
     id: str
     search: Callable[[SearchQuery], Eventually[Sequence[SearchResult]]]
 
 
 class SearchFields(TypedDict, total=False):
+    """The fields that `SearchEditor.update` can change."""
+
     search: Callable[[SearchQuery], Eventually[Sequence[SearchResult]]]
 
 
 class SearchEditor(BaseEditor[SearchBackend]):
+    """What a transform of `ctx.websearch` is given."""
+
     def update(self, id: str, /, **fields: Unpack[SearchFields]) -> None:
         """Change a backend's function. A missing id changes nothing."""
         self._update(id, fields)
 
 
 SEARCH_BACKENDS = Domain("websearch", SearchBackend, SearchEditor)
+"""The domain behind `ctx.websearch`."""
 
 
 class WebSearchOperations(Protocol):
@@ -70,9 +86,11 @@ class WebSearchOperations(Protocol):
 
 
 class WebSearch(Reader[SearchBackend], WebSearchOperations):
+    """`here.websearch`: searching the web, and the backends that do it."""
+
     name = "websearch"
     domain = SEARCH_BACKENDS
 
 
 class PluginWebSearch(WebSearch, Transformer[SearchEditor]):
-    pass
+    """`ctx.websearch`: as `WebSearch`, and a plugin can add and change backends."""

@@ -18,8 +18,9 @@ from ..operation import remote
 from ..surface import CustomReader, Surface, Transformer
 
 __all__ = [
-    "WORKTREE_STRATEGIES", "UnsavedWork", "Worktree", "WorktreeCreated", "WorktreeEditor", "WorktreeError",
-    "WorktreeRemoved", "WorktreeRequest", "WorktreeStrategy",
+    "WORKTREE_STRATEGIES", "PluginWorktrees", "UnsavedWork", "Worktree", "WorktreeCreated", "WorktreeEditor",
+    "WorktreeError", "WorktreeFields", "WorktreeOperations", "WorktreeRemoved", "WorktreeRequest", "WorktreeStrategy",
+    "Worktrees",
 ]  # fmt: skip
 
 Discard = Literal["nothing", "ignored", "everything"]
@@ -35,7 +36,10 @@ class UnsavedWork(WorktreeError):
 
 @frozen
 class Worktree:
-    """Open it with `host.location(worktree.directory)`."""
+    """A second working copy of a project.
+
+    Open it with `host.location(worktree.directory)`.
+    """
 
     directory: Path
     strategy: str
@@ -67,6 +71,8 @@ class WorktreeStrategy:
 
 
 class WorktreeFields(TypedDict, total=False):
+    """The fields that `WorktreeEditor.update` can change."""
+
     create: Callable[[WorktreeRequest], Eventually[Worktree]]
     list: Callable[[], Eventually[Sequence[Worktree]]]
     remove: Callable[[Worktree, Discard], Eventually[None]]
@@ -74,22 +80,29 @@ class WorktreeFields(TypedDict, total=False):
 
 
 class WorktreeEditor(BaseEditor[WorktreeStrategy]):
+    """What a transform of `ctx.worktree` is given."""
+
     def update(self, id: str, /, **fields: Unpack[WorktreeFields]) -> None:
         """Change some fields of a strategy. A missing id changes nothing."""
         self._update(id, fields)
 
 
 WORKTREE_STRATEGIES = Domain("worktree", WorktreeStrategy, WorktreeEditor)
+"""The domain behind `ctx.worktree`."""
 
 
 @frozen
 class WorktreeCreated(Event):
+    """A worktree has been created."""
+
     type = "worktree.created"
     worktree: Worktree
 
 
 @frozen
 class WorktreeRemoved(Event):
+    """A worktree has been removed."""
+
     type = "worktree.removed"
     worktree: Worktree
 
@@ -120,6 +133,8 @@ class WorktreeOperations(Protocol):
 
 
 class Worktrees(Surface, WorktreeOperations):
+    """`here.worktree`: the project's other working copies."""
+
     name = "worktree"
 
     @remote
@@ -129,4 +144,6 @@ class Worktrees(Surface, WorktreeOperations):
 
 
 class PluginWorktrees(Worktrees, Transformer[WorktreeEditor]):
+    """`ctx.worktree`: as `Worktrees`, and a plugin can add and change strategies."""
+
     domain = WORKTREE_STRATEGIES
