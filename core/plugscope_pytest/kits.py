@@ -1,7 +1,6 @@
 """The value of the fixture `plugscope_kit`."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -22,6 +21,7 @@ class Kits:
         self._item = item
         self._closes_itself = closes_itself
         self._open: list[tuple[Scope, asyncio.AbstractEventLoop | None]] = []
+        self._kits: dict[Scope, Kit] = {}
         self._errors: list[Exception] = []
 
     async def __call__(self, *plugins: Any, **options: Any) -> Kit:
@@ -35,8 +35,7 @@ class Kits:
             loop = asyncio.get_running_loop()
             before_closing.setdefault(loop, []).append(partial(self.close, loop))
         self._open.append((scope := Scope("plugscope_kit"), loop))
-        opening: AbstractAsyncContextManager[Kit] = Kit.open(*plugins, **options)
-        kit = await scope.enter(opening)
+        kit = self._kits[scope] = await scope.enter(Kit.open(*plugins, **options))
         kit.recorder.include_caller()
         kit.recorder.holders += holders_of(self._item)
         return kit
@@ -44,6 +43,8 @@ class Kits:
     async def close(self, loop: object = None) -> None:
         """Close those on this loop, newest first."""
         for scope, _ in reversed([each for each in self._open if each[1] is loop]):
+            if (kit := self._kits.pop(scope, None)) is not None:
+                kit.recorder.include_caller()  # or this task would be a bystander
             try:
                 await scope.close()
             except Exception as error:

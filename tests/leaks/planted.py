@@ -183,10 +183,11 @@ REPORTED_AS = {
 
 
 def possible():
-    """Those that the running event loop has."""
-    return [plant for plant in REPORTED_AS if not (running_trio() and plant in (bare_task, timer, thread_job))]
+    """Those that the running event loop has. `from_c` is seen only in a process where nothing else runs."""
+    left_out = (from_c, bare_task, timer, thread_job) if running_trio() else (from_c,)
+    return [plant for plant in REPORTED_AS if plant not in left_out]
 
 
 def line_of(plant):
     lines, first = inspect.getsourcelines(plant)
-    return next((f"{__file__}:{n}" for n, line in enumerate(lines, first) if line.endswith("# here\n")), None)
+    return next(f"{__file__}:{n}" for n, line in enumerate(lines, first) if line.endswith("# here\n"))

@@ -21,7 +21,7 @@ from plugscope_runtime import Scope
 from plugscope_runtime.testing import no_leaks
 from tests.leaks import planted
 from tests.runtime.common import asyncio_only
-from tests.support import until, write
+from tests.support import ROOT, until, write
 
 
 def here():
@@ -47,7 +47,7 @@ async def test_every_kind_of_leak_is_reported_once_with_its_line_and_put_back_if
             plant()
         faults = str(caught.value).splitlines()[1:]
         for each in plants:
-            line = re.escape(f" ({planted.line_of(each)})") if planted.line_of(each) else ""
+            line = re.escape(f" ({planted.line_of(each)})")
             pattern = f"  still {planted.REPORTED_AS[each]}{line}"
             assert any(re.fullmatch(pattern, fault) for fault in faults), f"{each.__name__} is not in {caught.value}"
         assert len(faults) == len(plants) and "s3cret" not in str(caught.value)
@@ -55,10 +55,40 @@ async def test_every_kind_of_leak_is_reported_once_with_its_line_and_put_back_if
         def left():
             return {thing.kind for thing in recorder.things.values() if thing.is_alive()} - {"task"}
 
-        unsafe = {"scope", "thread", "thread pool", "thread job", "file", "pipe", "descriptor", "temporary file"}
+        unsafe = {"scope", "thread", "thread pool", "thread job", "file", "pipe", "temporary file"}
         await until(lambda: left() <= unsafe)
         assert os.getcwd() == directory and "PLANTED" not in os.environ
         assert signal.getsignal(signal.SIGUSR2) == signal.SIG_DFL and not logging.getLogger("planted").handlers
+
+
+def test_a_descriptor_from_c_is_reported_unless_another_task_or_thread_may_have_opened_it():
+    program = """if True:
+        import threading, anyio, pytest
+        from plugscope_runtime.testing import no_leaks
+        from tests.leaks.planted import REPORTED_AS, from_c
+
+        async def main():
+            async def bystander():
+                await go.wait()
+                from_c(None)
+
+            go = anyio.Event()
+            async with anyio.create_task_group() as group:
+                group.start_soon(bystander)
+                for _ in range(3):
+                    await anyio.sleep(0)
+                with pytest.raises(AssertionError, match=REPORTED_AS[from_c]), no_leaks():
+                    from_c(None)
+                    await anyio.sleep(0)
+                with no_leaks():
+                    go.set()
+                    await anyio.wait_all_tasks_blocked()
+
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        anyio.run(main)
+        anyio.run(main, backend="trio")
+    """
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
 async def test_nothing_that_was_ended_is_reported(tmp_path):

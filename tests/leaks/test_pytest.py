@@ -9,7 +9,7 @@ import pytest
 from tests.support import write
 
 SUITE = """
-import asyncio, os, socket, sqlite3, tempfile, unittest
+import asyncio, ctypes, os, socket, sqlite3, tempfile, unittest
 from concurrent.futures import ThreadPoolExecutor
 import pytest
 
@@ -73,6 +73,10 @@ async def test_task_leak():
 async def test_fixture_cleans_up(start):
     start(asyncio.sleep(600))
 
+@mark
+async def test_c_leak():
+    ctypes.CDLL(None).open(b"/dev/zero", 0)
+
 @wide
 async def test_uses_the_server(server):
     reader, writer = await asyncio.open_connection(*server)
@@ -97,7 +101,7 @@ class TestUnit(unittest.IsolatedAsyncioTestCase):
 """
 
 KITS = """
-import asyncio, socket
+import asyncio, ctypes, socket
 import pytest
 
 {header}
@@ -120,6 +124,11 @@ async def test_task_leak(plugscope_kit):
 async def test_shared_loop_leak(plugscope_kit):
     await plugscope_kit()
     socket.socket()  # leak
+
+@mark
+async def test_c_leak(plugscope_kit):
+    await plugscope_kit()
+    ctypes.CDLL(None).open(b"/dev/zero", 0)
 
 def test_plain_leak(plugscope_kit):
     async def main():
@@ -171,7 +180,7 @@ def reported(output):
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_the_option_fails_each_leaky_test_and_no_other(runner, tmp_path):
     output, leaks = run(tmp_path, SUITE, runner, "--no-leaks")
-    assert re.search(r"^5 failed, 5 passed(, \d+ warnings?)? in", output, re.MULTILINE), output
+    assert re.search(r"^6 failed, 5 passed(, \d+ warnings?)? in", output, re.MULTILINE), output
     assert all(name.endswith("_leak") for name in re.findall(r"^(?:FAILED|ERROR) (\S+)", output, re.MULTILINE))
     assert reported(output) == leaks
 
@@ -199,5 +208,5 @@ def test_the_marker_checks_one_test_and_refuses_what_it_does_not_know(tmp_path):
 @pytest.mark.parametrize("runner", ["anyio", "strict", "auto"])
 def test_a_kits_leak_is_an_error_of_its_test_alone(runner, tmp_path):
     output, leaks = run(tmp_path, KITS, runner, "--no-leaks")
-    assert re.search(r"^1 passed, (\d+ warnings?, )?3 errors in", output, re.MULTILINE), output
+    assert re.search(r"^1 passed, (\d+ warnings?, )?4 errors in", output, re.MULTILINE), output
     assert reported(output) == leaks

@@ -79,8 +79,9 @@ class Block:
         """Objects that outlive the block, such as a session's fixtures. What they hold is no leak."""
 
     def uses(self, loop: object) -> None:
-        self.loops.add(loop)
-        self.loop_classes.add(type(loop))
+        if loop not in self.loops:
+            self.loops.add(loop)
+            self.loop_classes.add(type(loop))
 
     def describe(self, thing: Thing) -> Alive:
         return Alive(thing.kind, str(thing.name), origin=thing.trail.origin(self.ignore))

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures.thread import _threads_queues as _pool_workers
 from contextlib import suppress
+from os import listdir
 from typing import Any
 
 from .blocks import Block, blocks
@@ -21,13 +22,21 @@ class Bystanders:
         self._before = self._progress()
 
     def have_run(self) -> bool:
-        return any(self._before.get(who) != how_far for who, how_far in self._progress().items())
+        return self._progress() != self._before
 
-    def _progress(self) -> dict[int, object]:
-        """For each by its `id`, a value that changes whenever it runs."""
-        threads = [thread for thread in threading.enumerate() if self._is_another_thread(thread)]
-        tasks = [task for task in tasks_of(self._block) if self._is_another_task(task)]
-        return {id(thread): _cpu_time(thread) for thread in threads} | {id(task): _wait(task) for task in tasks}
+    def leave_out(self, task: object) -> None:
+        """It has become the block's."""
+        self._before.pop(id(task), None)
+
+    def _progress(self) -> dict[object, object]:
+        """For each, a value that changes whenever it runs."""
+        threads = threading.enumerate()
+        return {
+            **{id(thread): _cpu_time(thread) for thread in threads if self._is_another_thread(thread)},
+            **{id(task): _wait(task) for task in tasks_of(self._block) if self._is_another_task(task)},
+            # An extension that starts threads, as one made with tokio does on first use, keeps descriptors for them.
+            **dict.fromkeys(_native_threads() - {str(thread.native_id) for thread in threads}, True),
+        }
 
     def _is_another_thread(self, thread: threading.Thread) -> bool:
         # A worker runs only when somebody else does. A dummy stands for a thread such as pytest-xdist's.
@@ -36,6 +45,12 @@ class Bystanders:
 
     def _is_another_task(self, task: Any) -> bool:
         return not is_runners_own(task) and self._block not in blocks(context_of(task))
+
+
+def _native_threads() -> set[str]:
+    with suppress(OSError):
+        return {*listdir("/proc/self/task")}
+    return set()
 
 
 def _cpu_time(thread: threading.Thread) -> object:

@@ -25,7 +25,7 @@ class Descriptors:
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self._bystanders = Bystanders(block)
+        self.bystanders = Bystanders(block)
         self.before = open_descriptors()
 
     def __call__(self) -> None:
@@ -55,7 +55,7 @@ class Descriptors:
             return True  # SQLite opens these beside a database when it first needs them, and closes them with it
         if kind != "socket" and not all(issubclass(each, asyncio.BaseEventLoop) for each in self._block.loop_classes):
             return True  # uvloop keeps some for the life of the loop, or of the process
-        return self._bystanders.have_run()
+        return self.bystanders.have_run()
 
 
 def _is_closed(connection: object) -> bool:

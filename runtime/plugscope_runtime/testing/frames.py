@@ -51,9 +51,12 @@ def trail_of(frames: Iterable[FrameType], before: Trail | None = None) -> Trail:
     """`frames` are innermost first. `before` led to the start of their task or thread."""
     lines: dict[str, Line] = {}
     by_caretaker, importing, top_level = False, None, None
+    module: Any = None
     for frame in frames:
-        module = frame.f_globals.get("__name__")
-        package, is_caretaker = _sort(module if type(module) is str else "")
+        inner, module = module, frame.f_globals.get("__name__")
+        if module is inner:
+            continue
+        package, is_caretaker = _sort(module)
         if is_caretaker:
             by_caretaker = not lines
             break
@@ -61,18 +64,18 @@ def trail_of(frames: Iterable[FrameType], before: Trail | None = None) -> Trail:
             importing = importing or top_level
             if package not in lines:
                 lines[package] = Line(package, frame.f_code.co_filename, frame.f_lineno)
-        if top_level is None and (back := frame.f_back) and back.f_globals.get("__name__") == "importlib._bootstrap":
-            top_level = module if frame.f_code.co_name == "<module>" else None
-            importing = top_level if package is None or lines[package].installed else None
-    for line in before.lines if before else ():
-        lines.setdefault(line.package, line)
+        elif module == "importlib._bootstrap" and top_level is None and not str(inner).startswith("importlib"):
+            top_level, line = inner, lines.get(_sort(inner)[0] or "")
+            importing = top_level if line is None or line.installed else None
+    for earlier in before.lines if before else ():
+        lines.setdefault(earlier.package, earlier)
     return Trail(tuple(lines.values()), by_caretaker, importing or (before.importing if before else None))
 
 
 @cache
-def _sort(module: str) -> tuple[str | None, bool]:
+def _sort(module: object) -> tuple[str | None, bool]:
     """The module's package unless that is plumbing, and whether it is a caretaker."""
-    package = module.partition(".")[0]
+    package = str(module).partition(".")[0]
     return None if package in _PLUMBING else package, f"{module}.".startswith(_CARETAKERS)
 
 

@@ -81,7 +81,7 @@ class Recorder(Block):
             stack.callback(drop_claims)
             stack.enter_context(self.opened())
             self.opener = id(running_task())
-            self.include_caller()
+            _be_inside(*blocks(), self)
             self._surveys = [survey_tasks(self), survey_modules(self, self._unloads)]
             self.descriptors = Descriptors(self)
             self._surveys.append(self.descriptors)
@@ -96,6 +96,7 @@ class Recorder(Block):
     def include_caller(self) -> None:
         """Count what the running task does from now on, though the block was entered in another."""
         _be_inside(*dict.fromkeys([*blocks(), self]))
+        self.descriptors.bystanders.leave_out(running_task())
 
     def acquire(self, name: str, *, owner: object = None) -> Resource:
         """Declare that something was acquired. Resources that need no order among them take different owners."""

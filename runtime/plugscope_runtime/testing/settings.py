@@ -15,6 +15,7 @@ from .spies import listen, spy
 
 SETTINGS = ("environment variable", "working directory")
 """The kinds that are left changed, where others are left alive."""
+_SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
 def _changing(kind: str, name: str, read: Callable[[], Any], write: Callable[[Any], object], *usual: object) -> None:
@@ -24,7 +25,7 @@ def _changing(kind: str, name: str, read: Callable[[], Any], write: Callable[[An
     for block in [*open_blocks]:
         if block not in inside:
             block.things.pop(mark, None)
-        elif mark not in block.things or not block.things[mark].is_left():
+        elif mark not in block.things or not block.things[mark].is_alive():
             note(thing, ([block], trail))
 
 
@@ -50,8 +51,8 @@ def _directory(path: object) -> None:
 
 @spy(_signal, "signal")
 def _signal_handler(set_handler: Callable[..., Any], number: int, handler: object) -> Any:
-    if number in signal.valid_signals():
-        name = next((each.name for each in signal.Signals if each == number), str(number))
+    if isinstance(number, int) and 0 < number < signal.NSIG:
+        name = _SIGNALS.get(number, str(number))
         usual = signal.SIG_DFL, signal.default_int_handler  # which asyncio puts back, whatever was there
         _changing("signal handler", name, partial(signal.getsignal, number), partial(signal.signal, number), *usual)
     return set_handler(number, handler)
