@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -41,15 +41,6 @@ class Finalizer:
     declared: Kinds
     """The errors of its that are typed failures."""
 
-    def call(self, exit: Exit[Any, Any]) -> Generator[Any, Any, Any] | None:
-        """Call it. If it is not a plain function, give the steps that are left to run."""
-        token = ambient.set(self.environment)
-        try:
-            result = self.fn(exit) if self.args and self.args[0] is THE_EXIT else self.fn(*self.args)
-        finally:
-            ambient.reset(token)
-        return self.environment.run(result) if is_pending(result) else None
-
 
 class Unwinding:
     """One pass over all that a scope holds. It raises nothing: errors collect in the scope.
@@ -69,16 +60,21 @@ class Unwinding:
 
     def start(self) -> None:
         """Take the steps that cannot suspend now, and the rest in a task that no caller's cancellation reaches."""
-        steps = self._steps()
-        if (first := next(steps, None)) is not None:
-            self._task = start_task(_await_each, chain([first], steps), eager=True)
+        callers = inside.get(), ambient.get()
+        try:
+            steps = self._steps()
+            if (first := next(steps, None)) is not None:
+                self._task = start_task(_await_each, chain([first], steps), eager=True)
+        finally:
+            inside.set(callers[0])
+            ambient.set(callers[1])
 
     def _steps(self) -> Iterator[Awaitable[None]]:
         """Close the scope. What can suspend is yielded, to be awaited before the next step."""
         scope = self._scope
         if (users_leaving := scope._on_closing()) is not None:
             yield self._finish(users_leaving)
-        while not scope._is_empty():
+        while scope._fibers or scope._stack:
             if scope._fibers:
                 yield self._finish(self._end_fibers())
                 continue
@@ -97,17 +93,20 @@ class Unwinding:
         self.done.set()
 
     def _call(self, finalizer: Finalizer) -> Awaitable[None] | None:
+        """Call a finalizer, and give what is left to await of it."""
+        inside.set((self._scope,))
+        ambient.set(finalizer.environment)
+        fn, args = finalizer.fn, finalizer.args
         try:
-            rest = self._scope._as_its_own(finalizer.call, self._exit)
+            rest = fn(self._exit) if args and args[0] is THE_EXIT else fn(*args)
         except BaseException as error:
             self._keep(error, finalizer.declared)
             return None
-        if rest is None:
+        if not is_pending(rest):
             return None
-        return awaitable(rest) if self._scope.deadline is None else self._run_by_deadline(rest, name_of(finalizer.fn))
+        return awaitable(rest) if self._scope.deadline is None else self._run_by_deadline(rest, name_of(fn))
 
     async def _finish(self, step: Awaitable[None], declared: Kinds = ()) -> None:
-        inside.set((self._scope,))
         try:
             await step
         except BaseException as error:

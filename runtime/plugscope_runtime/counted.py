@@ -124,6 +124,9 @@ class CountedScope(Scope):
             self._unattended = self._block is None
             self._context.run(self._begin, SUCCEEDED)
 
+    def _is_empty(self) -> bool:
+        return not self.users and super()._is_empty()
+
     def _on_closing(self) -> Awaitable[None] | None:
         for stop in self._running:
             stop.cancel()

@@ -167,9 +167,7 @@ def is_pending(result: object) -> bool:
 
 def steps(pending: Any) -> Generator[Any, Any, Any]:
     """Anything that `is_pending`, in the form that `yield from` takes."""
-    if isinstance(pending, GeneratorType | Effect):
-        return iter(pending)
-    return pending.__await__()  # type: ignore[no-any-return]
+    return pending if type(pending) is GeneratorType else pending.__await__()
 
 
 def awaitable(pending: Any) -> Awaitable[Any]:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from .counted import CountedScope, refusal
 from .exits import Cancelled, Crashed, Exit, Succeeded
@@ -38,6 +39,7 @@ class Entry(CountedScope, Generic[V]):
         self._builder = self._fork(name, partial(self._build, build))
 
     async def _build(self, build: Callable[[Scope], Awaitable[V]]) -> None:
+        await checkpoint()  # a loop with eager tasks would go on before the constructor has returned
         scope = self.child(self.name)
         self.value = await scope._attempt(partial(build, scope))
         self.built = True
@@ -170,10 +172,10 @@ class ScopeMap(Generic[K, V]):
             next(iter(self._unused)).retire()
 
     async def _expire(self) -> None:
+        await checkpoint()  # as in `Entry._build`
         while self._unused:
-            entry, expiry = next(iter(self._unused.items()))
-            if expiry <= anyio.current_time():
-                entry.retire()
+            if (expiry := next(iter(self._unused.values()))) <= anyio.current_time():
+                next(iter(self._unused)).retire()
             else:
                 await anyio.sleep_until(expiry)
         self._timer = None
@@ -188,6 +190,7 @@ class ScopeMap(Generic[K, V]):
                 self._timer = None
 
     def _forget(self, entry: _MapEntry[K, V]) -> None:
+        self._remove(entry)
         self._evicted[entry.key].remove(entry)
         if not self._evicted[entry.key]:
             del self._evicted[entry.key]

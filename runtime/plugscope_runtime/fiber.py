@@ -40,7 +40,8 @@ class Fiber(Generic[A_co, E_co]):
             watching.created(self)
 
     def start(self, fn: Callable[[], Any], *, eager: bool = False) -> None:
-        self._task = start_task(self._run, fn, eager=eager)
+        task = start_task(self._run, fn, eager=eager)
+        self._task = task if self.exit is None else None  # the loop holds it only weakly
 
     async def _run(self, fn: Callable[[], Any]) -> None:
         exit: Exit[Any, Any]
@@ -59,8 +60,12 @@ class Fiber(Generic[A_co, E_co]):
         typed.aborted = isinstance(exit, Crashed | Cancelled)
         self.exit = exit
         self.done.set()
-        if self._on_end is not None:
-            self._on_end(self, exit)
+        # A fiber that has ended must not make a cycle with its owner, or neither would be freed at once.
+        on_end, self._on_end, self._task = self._on_end, None, None
+        if not isinstance(exit, Failed):
+            self._on_join = None
+        if on_end is not None:
+            on_end(self, exit)
 
     def interrupt(self) -> None:
         """Ask the task to stop, without waiting for it."""

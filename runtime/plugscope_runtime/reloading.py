@@ -59,7 +59,7 @@ class Reloadable(Generic[Out, In]):
         """Build `layer`, and give its services to all work that begins afterwards.
 
         If the build fails or is cancelled, it is released and the old version goes on. Of two replacements that
-        overlap, the one that began last serves.
+        overlap, the one that began last serves. If no work is on the old version, this also waits for it to close.
         """
         keys = keys_of(node_of(layer))
         if lacking := [name_of(key) for key in self._keys if key not in keys]:

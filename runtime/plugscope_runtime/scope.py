@@ -228,7 +228,7 @@ class Scope:
         if (tracer := get_tracer()) is not None:
             tracer.attempting("acquisition", manager)
         task = ManagerTask(manager, lambda leave: self._defer(leave, (THE_EXIT,), declared), self._crash)
-        self._as_its_own(task.start)
+        self._start(task.start)
         try:
             value = await task.entered()
         except BaseException:
@@ -253,16 +253,16 @@ class Scope:
             fiber.interrupt()  # a finalizer's own task may run until the finalizer ends
         self._fibers[fiber] = None
         try:
-            self._as_its_own(lambda: fiber.start(fn, eager=eager))
+            self._start(lambda: fiber.start(fn, eager=eager))
         except BaseException:  # no event loop in this thread: closing must not wait for a task that never was
             self._forget(fiber)
             raise
         return fiber
 
-    def _as_its_own(self, fn: Callable[..., A], *args: Any) -> A:
+    def _start(self, start: Callable[[], None]) -> None:
         token = inside.set((self,))
         try:
-            return fn(*args)
+            start()
         finally:
             inside.reset(token)
 
@@ -332,8 +332,13 @@ class Scope:
         return self in seen
 
     def _begin(self, exit: Exit[Any, Any]) -> None:
-        if self._exit is None:
-            Unwinding(self, Crashed(self._errors[0]) if exit is SUCCEEDED and self._errors else exit).start()
+        if self._exit is not None:
+            return
+        self._exit = Crashed(self._errors[0]) if exit is SUCCEEDED and self._errors else exit
+        if self._is_empty():
+            self._on_closed()
+        else:
+            Unwinding(self, self._exit).start()
 
     def _on_closing(self) -> Awaitable[None] | None:
         """What must be awaited before anything that the scope holds is ended."""

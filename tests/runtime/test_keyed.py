@@ -194,12 +194,15 @@ async def test_a_map_is_held_released_looked_at_and_evicted_only_if_unused(scope
     assert log == ["+a for nobody", "-a", "+a for nobody"]
 
 
-async def test_an_evicted_key_is_freed_with_its_value(scope):
+async def test_an_evicted_key_is_freed_with_its_value_without_the_cycle_collector(scope, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
     class Thing:
         pass
 
     async def build(key, scope):
-        scope.spawn(anyio.sleep_forever)
+        scope.defer(slowly, [], None)
         return Thing()
 
     entries, key = ScopeMap(scope, build, idle=300), Thing()
@@ -211,5 +214,4 @@ async def test_an_evicted_key_is_freed_with_its_value(scope):
     await entries.wait_evicted(key)
     del key, entry
     await settle()
-    gc.collect()
     assert [reference() for reference in references] == [None] * 3
