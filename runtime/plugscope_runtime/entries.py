@@ -116,7 +116,7 @@ class ScopeMap(Generic[K, V]):
         self._entries: dict[K, _MapEntry[K, V]] = {}
         self._unused: OrderedDict[_MapEntry[K, V], float] = OrderedDict()  # each with the time at which it expires
         self._evicted: dict[K, list[_MapEntry[K, V]]] = {}  # and not yet closed
-        self._timer: Fiber[None, Any] | None = None
+        self._timer: anyio.CancelScope | None = None  # stops the task that evicts the idle, while there is one
 
     async def hold(self, key: K) -> Entry[V]:
         """Hold the key's entry until its `release`. It is built once, however many ask; each gets the build's error."""
@@ -165,20 +165,22 @@ class ScopeMap(Generic[K, V]):
         self._unused[entry] = 0 if self._idle is None else anyio.current_time() + self._idle
         self._trim()
         if self._idle is not None and self._timer is None and self._unused and not self.scope.closing:
-            self._timer = self._context.run(self.scope.spawn, self._expire)
+            self._timer = anyio.CancelScope()
+            self._context.run(self.scope.spawn, self._expire, self._timer)
 
     def _trim(self) -> None:
         while self._unused and self._capacity is not None and len(self._entries) > self._capacity:
             next(iter(self._unused)).retire()
 
-    async def _expire(self) -> None:
-        await checkpoint()  # as in `Entry._build`
-        while self._unused:
-            if (expiry := next(iter(self._unused.values()))) <= anyio.current_time():
-                next(iter(self._unused)).retire()
-            else:
-                await anyio.sleep_until(expiry)
-        self._timer = None
+    async def _expire(self, timer: anyio.CancelScope) -> None:
+        with timer:
+            while self._unused:
+                if (expiry := next(iter(self._unused.values()))) <= anyio.current_time():
+                    next(iter(self._unused)).retire()
+                else:
+                    await anyio.sleep_until(expiry)
+        if self._timer is timer:
+            self._timer = None
 
     def _remove(self, entry: _MapEntry[K, V]) -> None:
         if self._entries.get(entry.key) is entry:
@@ -186,7 +188,7 @@ class ScopeMap(Generic[K, V]):
             self._unused.pop(entry, None)
             self._evicted.setdefault(entry.key, []).append(entry)
             if not self._unused and self._timer is not None:
-                self._timer.interrupt()
+                self._timer.cancel()
                 self._timer = None
 
     def _forget(self, entry: _MapEntry[K, V]) -> None:
