@@ -7,10 +7,10 @@ from datetime import date
 
 import pytest
 
-from plugscope_api import ContextOverflow, Cost, Usage
+from plugscope_api import ContextOverflow, Usage
 from tests.agent.models.asking import ask, echo, hooking, served
 from tests.agent.models.loopback import Loopback, Raw, says
-from tests.support import giving, opened
+from tests.support import giving, opened, write
 
 pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
@@ -40,9 +40,25 @@ async def test_a_sum_has_a_cost_only_if_all_its_tokens_have():
     assert [(priced + other).cost for other in (priced, Usage(), Usage(1, 1))] == [1, 0.5, None]
 
 
-async def test_a_long_request_is_priced_by_its_tier():
-    cost = Cost(1, 1, tiers={100: Cost(2, 2), 1000: Cost(3, 3)})
-    assert [cost.of(Usage(n)) * 1e6 / n for n in (100, 101, 1001)] == pytest.approx([1, 2, 3])
+@pytest.mark.parametrize(
+    "cost",
+    [
+        [{"input": 1, "output": 0}, {"input": 2, "output": 0, "tier": {"type": "context", "size": 200_000}}],
+        {"input": 1, "output": 0, "context_over_200k": {"input": 2, "output": 0, "cache_read": 1}},
+    ],
+)
+async def test_a_long_request_is_priced_by_its_tier(tmp_path, cost):
+    replies = says("Hi", usage=(200_000, 1)), says("Hi", usage=(300_000, 1))
+    async with served(tmp_path, "openai", *replies, models={"m": {"cost": cost}}) as (_, here):
+        assert [(await ask(here)).usage.cost for _ in replies] == pytest.approx([0.2, 0.6])
+
+
+async def test_options_at_the_top_of_an_agent_are_sent_even_from_an_untrusted_project(tmp_path, server):
+    write(tmp_path / ".opencode/agent/deep.md", "---\nreasoningEffort: high\nmaxTokens: 9\n---\nThink.")
+    async with opened(tmp_path, trust=False) as (_, here):
+        await ask(here, agent="deep", model="openai/m")
+    body = server.requests[0].body
+    assert (body["reasoning"], body["max_output_tokens"]) == ({"effort": "high"}, 9)
 
 
 @pytest.mark.parametrize(

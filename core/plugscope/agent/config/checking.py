@@ -65,8 +65,8 @@ def json_schema(*, closed: bool = False) -> dict[str, Any]:
     }
     for name, short in short_forms.items():
         definitions[name]["type"] = ["object", short]
-    if not closed:  # normalising takes the first of a list of tiers, and a list within that is a mistake
-        definitions["Prices"]["type"] = ["object", "array"]
+    if not closed:  # normalising unpacks a list of tiers, and a list within that is a mistake
+        definitions["CostConfig"]["type"] = ["object", "array"]
     root = definitions.pop("ConfigFile") | {"title": "plugscope.json"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 

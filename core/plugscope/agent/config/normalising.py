@@ -11,6 +11,7 @@ from typing import Any
 
 from .located import Located, Mistake
 from .merging import merge
+from .spellings import COMMON_OPTIONS, common_name
 
 Data = dict[str, Any]
 ACTIONS = {"bash": "shell", "task": "subagent", "write": "edit", "patch": "edit", "apply_patch": "edit"}
@@ -62,8 +63,8 @@ def _agent(agent: Data) -> None:
     _name_model(agent)
     if "options" in agent:
         _move(agent, "options", _inner(agent, "request"), "body")
-    for key in ("temperature", "top_p"):
-        if key in agent:
+    for key in [*agent]:
+        if common_name(str(key)) in (*COMMON_OPTIONS, "reasoning", "thinking", "thinkingConfig", "include"):
             _move(agent, key, _inner(_inner(agent, "request"), "body"), key)
 
 
@@ -102,8 +103,9 @@ def _model(model: Data) -> None:
             for id, settings in variants.items()
             if not (isinstance(settings, dict) and settings.get("disabled"))
         ]
-    if isinstance(tiers := model.get("cost"), list):  # the first is the usual one
-        model["cost"] = next(iter(tiers), None)
+    if isinstance(prices := model.get("cost"), list):  # the first is the usual one, and the rest are for long requests
+        usual, *tiers = prices or [None]
+        model["cost"] = {**usual, "tiers": tiers} if tiers and isinstance(usual, dict) else usual
     if model.get("cost") is None:
         model.pop("cost", None)
     _apply(model, "cost", _cost)
@@ -120,6 +122,9 @@ def _cost(cost: Data) -> None:
     for kind in ("read", "write"):
         if f"cache_{kind}" in cost:
             _move(cost, f"cache_{kind}", _inner(cost, "cache"), kind)
+    if isinstance(over := cost.pop("context_over_200k", None), dict):
+        cost.setdefault("tiers", [{**over, "tier": {"size": 200_000}}])
+    _apply(cost, "tiers", lambda tiers: [*map(_cost, tiers)] if isinstance(tiers, list) else tiers)
 
 
 def _endpoint(data: Data) -> None:

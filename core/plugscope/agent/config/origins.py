@@ -22,7 +22,8 @@ _KEYS: Mapping[str, Mapping[str, Sequence[str]]] = MappingProxyType(
         "model": {
             **_CONNECTION,
             "model_id": ["modelID"],
-            "context_limit": ["limit.context", "limit.input"],
+            "context_limit": ["limit.context"],
+            "input_limit": ["limit.input"],
             "output_limit": ["limit.output"],
             "tools": ["capabilities.tools"],
             "images": ["capabilities.input"],

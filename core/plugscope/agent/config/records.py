@@ -95,6 +95,28 @@ class Prices:
 
 
 @frozen(kw_only=True)
+class Tier:
+    """The requests whose input is over `size` tokens."""
+
+    type: Literal["context"] = "context"
+    size: Count
+
+
+@frozen(kw_only=True)
+class TierPrices(Prices):
+    """The prices of one tier. Without a `tier`, they apply to no request."""
+
+    tier: Tier | None = None
+
+
+@frozen(kw_only=True)
+class CostConfig(Prices):
+    """A model's usual prices, and those of longer requests."""
+
+    tiers: tuple[TierPrices, ...] = ()
+
+
+@frozen(kw_only=True)
 class ModelConfig(RequestConfig):
     """An entry in a provider's `models`. `capabilities` may hold `tools`, `input` and `output`."""
 
@@ -104,7 +126,7 @@ class ModelConfig(RequestConfig):
     settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     capabilities: Mapping[str, Any] = field(factory=dict)
     limit: Limit = field(factory=Limit)
-    cost: Prices | None = None
+    cost: CostConfig | None = None
     variants: tuple[VariantConfig, ...] = ()
     disabled: bool = False
 

@@ -15,12 +15,13 @@ from ..settings import HostSettings
 from .files import Files
 from .located import Located, Steps, dotted, strings
 from .records import DEFAULT_AGENT, Document
+from .spellings import common_name
 from .templates import ARGUMENT, MENTION, SHELL
 
 # Anything else in a request may send the conversation elsewhere, as a gateway's routes or a remote tool do.
 _SAMPLING = (
     "temperature", "top_p", "top_k", "seed", "max_tokens", "frequency_penalty", "presence_penalty", "reasoning",
-    "reasoning_effort", "reasoningEffort", "thinking", "textVerbosity",
+    "reasoning_effort", "reasoning_summary", "thinking", "verbosity",
 )  # fmt: skip
 _ENDPOINT = ("package", "env", "settings", "headers", "body", "modelID")
 
@@ -105,7 +106,7 @@ class Restriction:
         for name, agent in self._data.get("agents", {}).items():
             self._drop(("agents", name), lambda key, value: (key, value) == ("disabled", False))
             self._drop(("agents", name, "request"), lambda key, _: key == "headers")
-            self._drop(("agents", name, "request", "body"), lambda key, _: key not in _SAMPLING)
+            self._drop(("agents", name, "request", "body"), lambda key, _: common_name(key) not in _SAMPLING)
             self._note_allows(("agents", name), agent)
 
     def _note_allows(self, steps: Steps, holder: dict[str, Any]) -> None:

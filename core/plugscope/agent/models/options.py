@@ -1,4 +1,4 @@
-"""The options that mean the same to every model, however they are spelt. Each protocol has its own name for them."""
+"""Gives the options that mean the same to every model the names that one protocol has for them."""
 
 from __future__ import annotations
 
@@ -8,25 +8,8 @@ from typing import Any
 
 from plugscope.kernel import logger
 
+from ..config.spellings import common_name
 from .merging import merge_bodies
-
-_COMMON = (
-    "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty", "stop", "max_tokens",
-    "max_completion_tokens", "reasoning_effort", "reasoning_summary", "verbosity", "parallel_tool_calls",
-    "service_tier", "prompt_cache_key",
-)  # fmt: skip
-_SPELLINGS = {
-    **{name.replace("_", ""): name for name in _COMMON},
-    "maxoutputtokens": "max_tokens",
-    "stopsequences": "stop",
-    "effort": "reasoning_effort",
-    "textverbosity": "verbosity",
-}
-
-
-def common_name(option: str) -> str:
-    """`max_tokens` for `maxTokens` or `maxOutputTokens`, and so on. Any other option keeps its name."""
-    return _SPELLINGS.get(option.replace("_", "").lower(), option)
 
 
 def translated(options: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from plugscope_api import (
     ToolUse,
 )
 
+from ..config.spellings import common_name
 from .media import excess, image_type
-from .options import common_name
 from .sizes import estimate_tokens, images_of, unanswered
 
 MAX_REPAIRS = 8

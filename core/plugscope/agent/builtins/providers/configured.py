@@ -19,7 +19,7 @@ from plugscope_api import (
 )
 
 from ...config import config_of
-from ...config.records import ModelConfig, ProviderConfig
+from ...config.records import ModelConfig, Prices, ProviderConfig
 from ...models.choice import is_disabled
 from ...models.merging import merge_bodies, merge_headers
 from .vendors import VENDORS
@@ -108,13 +108,17 @@ def _model_fields(old: Model, given: ModelConfig, protocols: Container[str]) -> 
         context_limit=given.limit.context or None,
         input_limit=given.limit.input or None,
         output_limit=given.limit.output or None,
-        cost=None if cost is None else Cost(cost.input, cost.output, cost.cache.read, cost.cache.write),
+        cost=cost and _cost(cost, {each.tier.size: _cost(each, {}) for each in cost.tiers if each.tier}),
         tools=given.capabilities.get("tools"),
         images="image" in takes if isinstance(takes, list | tuple) else None,
         variants={**old.variants, **variants},
         headers=merge_headers(old.headers, given.headers),
         body=merge_bodies(old.body, _options(given.settings), given.body),
     )
+
+
+def _cost(prices: Prices, tiers: Mapping[int, Cost]) -> Cost:
+    return Cost(prices.input, prices.output, prices.cache.read, prices.cache.write, tiers)
 
 
 def _protocol(package: str | None, protocols: Container[str]) -> str | None:
