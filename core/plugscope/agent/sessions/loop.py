@@ -41,6 +41,7 @@ from plugscope_api import (
     ToolUse,
     TurnEnded,
     UnknownAgent,
+    UnknownTool,
     Usage,
 )
 from plugscope_api.agent.session_hooks import CONTEXT, REQUEST
@@ -120,11 +121,20 @@ class Loop:
         self._chosen_by: object = None
         self._tool_lists: tuple[object, object, object] = (None, None, None)
         self._taken: set[str] = set()
+        self._unbegun: dict[str, ToolUse] = {}
         self.model: str | None = None
         """The model that the step under way asked for, with its variant. None is the default."""
 
     async def answer(self, prompt: Message) -> Reply:
-        """Take steps until the model answers, or the agent's steps run out."""
+        """Take steps until the model has no more calls to make."""
+        try:
+            return await self._take_steps(prompt)
+        except BaseException as error:
+            for call in self._unbegun.values():  # each gets a stored result all the same, so each has to settle
+                await self._services.tools.settle_unrun(call, self.origin, error)
+            raise
+
+    async def _take_steps(self, prompt: Message) -> Reply:
         registry, steps = self._services.registry, 0
         while True:
             steps += 1
@@ -240,6 +250,7 @@ class Loop:
         parts = history.with_distinct_ids(reply.parts)
         id, model = self.origin.message_id or "", self.choice.model.id
         message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions)
+        self._unbegun = {call.id: call for call in calls_of(message)}  # a write that is cancelled still commits
         await self._claim.append(history.row(message, history.next))
         history.messages.append(message)
         self._usage += reply.usage
@@ -279,10 +290,15 @@ class Loop:
 
     async def _run_call(self, call: ToolUse, number: int, withheld: set[str]) -> Message:
         services = self._services
+        del self._unbegun[call.id]
         services.emit(CallStarted, self._session.id, call)
         try:
             if call.tool in withheld:
-                await services.tools.refuse(call.tool, call.input, self.origin, call.id)
+                refusal = UnknownTool(
+                    f"The tool {call.tool!r} is not on offer in this step. Use one of those that are."
+                )
+                await services.tools.settle_unrun(call, self.origin, refusal)
+                raise refusal
             result = await services.tools.run(call.tool, call.input, self.origin, call.id)
             reply = ToolReply(call.id, call.tool, "completed", result.content, result.images)
             if reply.images:

@@ -30,6 +30,7 @@ from plugscope_api import (
     ToolProgress,
     ToolResult,
     ToolSpec,
+    ToolUse,
     Unavailable,
     UnknownTool,
 )
@@ -111,13 +112,11 @@ class ToolPath:
                     await self._settle(event, call, result, error)
                 error = None  # or the traceback, this frame and the error would hold each other
 
-    async def refuse(self, tool: str, input: Any, origin: Origin, id: str) -> Never:
-        """Settle a model's call to a tool that it was not offered. Raises UnknownTool."""
-        error = UnknownTool(f"The tool {tool!r} is not on offer in this step. Use one of those that are.")
+    async def settle_unrun(self, use: ToolUse, origin: Origin, error: BaseException) -> None:
+        """Settle a model's call that does not take the path, because of `error`."""
         with await self._registry.lease() as lease:
-            call = Call(self, id, origin, lease)
-            await self._settle(BeforeTool(tool, input, id, call.parent_id, origin), call, None, error)
-        raise error
+            call = Call(self, use.id, origin, lease)
+            await self._settle(BeforeTool(use.tool, use.input, use.id, call.parent_id, origin), call, None, error)
 
     async def _pass(self, event: BeforeTool, call: Call, whole: bool) -> ToolResult[Any]:
         registry = self._registry
