@@ -1,8 +1,10 @@
 """Calls between plugins, and from the embedder."""
 
+from itertools import count
+
 import anyio
 import pytest
-from attrs import frozen
+from attrs import field, frozen
 
 from plugscope_api import Method, Plugin, Rpc, RpcError, RpcInvalid, RpcUnavailable, Signal
 from plugscope_runtime import run
@@ -123,3 +125,19 @@ async def test_a_missing_handler_fails_setup(tmp_path):
 
     async with opened(tmp_path, plugin) as (_, here):
         assert "see add" in str((await status(here, "p")).failure)
+
+
+async def test_a_field_that_no_constructor_takes_is_the_servers_to_set(tmp_path):
+    @frozen
+    class Ticket:
+        number: int = field(init=False, factory=count().__next__)
+
+    class Desk(Rpc, id="desk"):
+        echo = Method(Ticket, Ticket)
+
+    @Plugin.define("desk")
+    async def desk(ctx):
+        await ctx.rpc.register(Desk, Desk.echo.by(lambda ticket, call: ticket))
+
+    async with opened(tmp_path, desk) as (_, here):
+        assert (await here.rpc.client(Desk).echo({"number": 99})).number == 0

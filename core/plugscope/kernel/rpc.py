@@ -66,7 +66,7 @@ class _Rpcs:
             if (handled := entry.record.methods.get(method)) is None:
                 raise RpcUnavailable(f"{rpc} has no method {method!r}.{suggest(method, [*entry.record.methods])}")
             name, declared = f"{rpc}.{method}", handled.method
-            input = self._built(declared.input, input, f"the input for {name}")
+            input = self._built(declared.input, input, f"the input for {name}", output=False)
             try:
                 async with Scope(name) as scope:
                     output = await entry.owner.call(handled.handler, input, RpcCall(caller, scope), scope=scope)
@@ -99,11 +99,11 @@ class _Rpcs:
     async def _load(self, spec: Any, value: Any) -> Any:
         return self._built(spec, value)
 
-    def _built(self, spec: Any, value: Any, what: str = "what the server sent") -> Any:
+    def _built(self, spec: Any, value: Any, what: str = "what the server sent", *, output: bool = True) -> Any:
         schema = self._schemas[spec]
         self._clients.setdefault(self._registry.current, set()).add(schema)
         with _as_invalid(what):
-            return schema.load(to_data(value))
+            return schema.load(to_data(value), output=output)
 
     def _checked(self, spec: Any, value: Any, what: str) -> Any:
         with _as_invalid(what):
@@ -115,12 +115,14 @@ class _Rpcs:
         methods = {
             name: {
                 "input": schemas[handled.method.input].json,
-                "output": schemas[handled.method.output].json,
-                "errors": {error: schemas[spec].json for error, spec in handled.method.errors.items()},
+                "output": schemas[handled.method.output].output_json,
+                "errors": {error: schemas[spec].output_json for error, spec in handled.method.errors.items()},
             }
             for name, handled in served.methods.items()
         }
-        return RpcDescription(served.id, methods, {name: schemas[s.data].json for name, s in served.signals.items()})
+        return RpcDescription(
+            served.id, methods, {name: schemas[s.data].output_json for name, s in served.signals.items()}
+        )
 
 
 @contextmanager

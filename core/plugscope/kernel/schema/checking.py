@@ -22,7 +22,7 @@ class Schema:
     class has a field that its constructor does not take, or a secret.
     """
 
-    __slots__ = ("__weakref__", "_build", "_enforced", "_valid", "json", "output_json", "spec")
+    __slots__ = ("__weakref__", "_builders", "_enforced", "_valid", "json", "output_json", "spec")
 
     def __init__(self, spec: Any) -> None:
         import jsonschema_rs
@@ -30,7 +30,7 @@ class Schema:
         from .classes import describe, for_input, for_output
 
         self.spec = spec
-        self._build: Callable[[Any], Any] | None = None
+        self._builders: dict[bool, Callable[[Any], Any]] = {}
         self._enforced: dict[str, Any] = to_data(spec) if isinstance(spec, Mapping) else describe(spec)
         self.json = self._enforced if isinstance(spec, Mapping) else for_input(self._enforced)
         self.output_json = self._enforced if isinstance(spec, Mapping) else for_output(self._enforced)
@@ -44,21 +44,24 @@ class Schema:
         if not self._valid(data):
             raise Mismatch(self._explain(data))
 
-    def load(self, data: Any) -> Any:
-        """Check JSON data, and give it to the class's constructor; or, with no class, fill in its defaults."""
-        self.check(data)
-        return (self._build or self._prepare())(data)
+    def load(self, data: Any, *, output: bool = False) -> Any:
+        """Check JSON data, and give it to the class's constructor; or, with no class, fill in its defaults.
 
-    def _prepare(self) -> Callable[[Any], Any]:
+        Only an `output`, which the class's own plugin made, can set a field that the constructor does not take.
+        """
+        self.check(data)
+        if output not in self._builders:
+            self._builders[output] = self._builder(output)
+        return self._builders[output](data)
+
+    def _builder(self, output: bool) -> Callable[[Any], Any]:
         if isinstance(self.spec, Mapping):
             from .defaults import filler
 
-            self._build = filler(self.json)
-        else:
-            from .structuring import builder
+            return filler(self.json)
+        from .structuring import builder
 
-            self._build = builder(self.spec)
-        return self._build
+        return builder(self.spec, output=output)
 
     def _explain(self, data: Any) -> str:
         import jsonschema

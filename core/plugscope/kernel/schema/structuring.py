@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
-from typing import Any, Union, get_origin
+from typing import Any, Union, get_origin, get_type_hints
 
 import msgspec
 from cattrs import BaseValidationError, Converter, transform_error
@@ -13,21 +13,22 @@ from cattrs.cols import list_structure_factory
 from cattrs.gen import make_dict_structure_fn
 
 from .codec import Mismatch, encode, path_of
-from .records import classes_in, is_record, members_of
+from .records import classes_in, fields_of, is_record, members_of
 
 _Hook = Callable[[Any, Any], Any]
 _Tag = Callable[[Any], str | None]
 
 
-def builder(kind: Any, tag_of: _Tag = lambda _: None) -> Callable[[Any], Any]:
+def builder(kind: Any, tag_of: _Tag = lambda _: None, *, output: bool = False) -> Callable[[Any], Any]:
     """A function from checked data to a `kind`, which raises Mismatch if a class refuses its part.
 
-    `tag_of` gives the `type` by which a record is told from the others in a union.
+    `tag_of` gives the `type` by which a record is told from the others in a union. In an `output`, the fields that no
+    constructor takes are then set as they were sent.
     """
     if hasattr(kind, "model_validate_json"):
         return partial(_build_model, kind)
     # A converter of its own, since one holds on to every class that it has seen, and so to an old plugin's module.
-    structure = _converter(tag_of, detailed=False).get_structure_hook(kind)
+    structure = _converter(tag_of, output, detailed=False).get_structure_hook(kind)
 
     def build(data: Any) -> Any:
         try:
@@ -37,7 +38,7 @@ def builder(kind: Any, tag_of: _Tag = lambda _: None) -> Callable[[Any], Any]:
         except (ValueError, TypeError) as error:
             said = [_say(error)]
         try:  # again, by the slower way that knows where
-            _converter(tag_of, detailed=True).structure(data, kind)
+            _converter(tag_of, output, detailed=True).structure(data, kind)
         except (BaseValidationError, ValueError, TypeError) as error:
             said = transform_error(error, format_exception=lambda fault, _: _say(fault))
         raise Mismatch("; ".join(said[:5]))
@@ -58,10 +59,10 @@ def _say(error: BaseException) -> str:
     return str(error)
 
 
-def _converter(tag_of: _Tag, *, detailed: bool) -> Converter:
+def _converter(tag_of: _Tag, output: bool, *, detailed: bool) -> Converter:
     converter = Converter(detailed_validation=detailed)
     register: Any = converter.register_structure_hook_factory  # a later one comes first
-    register(lambda kind: is_record(get_origin(kind) or kind), _record)
+    register(lambda kind: is_record(get_origin(kind) or kind), _whole_record if output else _record)
     register(_is_abstract_list, list_structure_factory)
     register(_is_plain, lambda kind: lambda data, _: _read(data, kind))
     register(lambda kind: bool(members_of(kind)), lambda kind: _union(kind, converter, tag_of))
@@ -73,6 +74,19 @@ def _record(kind: Any, converter: Converter) -> _Hook:
     if unbound := getattr(kind, "__parameters__", ()):
         kind = kind[tuple(getattr(each, "__bound__", None) or Any for each in unbound)]
     return make_dict_structure_fn(kind, converter, _cattrs_use_linecache=False)
+
+
+def _whole_record(kind: Any, converter: Converter) -> _Hook:
+    construct, cls = _record(kind, converter), get_origin(kind) or kind
+    late = {name: get_type_hints(cls).get(name, Any) for name, field in fields_of(cls).items() if not field.init}
+
+    def structure(data: Any, _: Any) -> Any:
+        record = construct(data, kind)
+        for name in late.keys() & data.keys():
+            object.__setattr__(record, name, converter.structure(data[name], late[name]))
+        return record
+
+    return structure
 
 
 def _union(kind: Any, converter: Converter, tag_of: _Tag) -> _Hook:
