@@ -39,6 +39,7 @@ async def test_what_two_workers_do_to_a_session_in_turn_is_stored_in_turn(tmp_pa
     ):
         journal, _ = host.journal(one), other.journal(two)
         id = (await one.session.create()).id
+        await one.session.note(id, "Mind")
         await two.session.update(id, title="Given")
         await one.session.send(id, "a")
         await gate.reached.wait()
@@ -52,7 +53,7 @@ async def test_what_two_workers_do_to_a_session_in_turn_is_stored_in_turn(tmp_pa
         await two.session.wait(id, c.id)
         call = ["turn.started", "step.started", "step.ended", "call.started"]
         assert await stored(journal) == [
-            *("session.created", "session.updated"),
+            *("session.created", "session.noted", "session.updated"),
             *(*call, "call.ended", *STEP, "turn.ended"),
             *("turn.started", *STEP, "turn.ended", "session.idle"),
             *(*call, "permission.asked", "session.updated", "permission.answered", "call.ended", *STEP),

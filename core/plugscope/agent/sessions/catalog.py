@@ -9,10 +9,21 @@ from typing import Any
 
 from plugscope.kernel import EventBus, forgetting, write_and_emit
 from plugscope.store import Database, Rows, Statement, location_key
-from plugscope_api import Event, Origin, Rule, Session, SessionCreated, SessionRemoved, SessionUpdated, UnknownSession
+from plugscope_api import (
+    Event,
+    Message,
+    Origin,
+    Rule,
+    Session,
+    SessionCreated,
+    SessionNoted,
+    SessionRemoved,
+    SessionUpdated,
+    UnknownSession,
+)
 
 from ..text import one_line
-from .records import Lineage, dump, load, new_id
+from .records import Lineage, dump, dump_message, load, new_id
 
 MAX_TITLE = 200
 _COLUMNS = "id, agent, model, title, created, updated, parent_id, lineage"
@@ -87,6 +98,21 @@ class Catalog:
             (update, (dump(Lineage(session.depth, rules, session.ancestors)), session.id)),
             (tell_family, (session.id, self._location)),
         )
+
+    async def note(self, id: str, message: Message) -> None:
+        """Store a note, for a turn to take in between steps. Raises UnknownSession."""
+        statements: builtins.list[Statement] = [
+            ("UPDATE plugscope_sessions SET revision = revision + 1 WHERE id = ?", [id]),
+            (
+                "INSERT INTO plugscope_notes (session_id, number, record) "
+                "SELECT id, revision, ? FROM plugscope_sessions WHERE id = ?",
+                (dump_message(message), id),
+            ),
+        ]
+        noted = SessionNoted(self._events.location, id, message)
+        found, _ = await write_and_emit(self._database, self._events, statements, lambda rows: [noted] * len(rows[0]))
+        if not found:
+            raise self.unknown(id)
 
     async def remove(self, session: Session) -> None:
         """Delete a session, with its history and its stored events."""

@@ -133,19 +133,6 @@ async def read_messages(database: Database, session_id: str, first: int = 0) -> 
     return messages, {number: load_message(record) for waits, number, record in rows if waits}
 
 
-async def store_note(database: Database, session_id: str, message: Message) -> bool:
-    """Store a note for a turn to take in. Says whether the session was still there."""
-    found, _ = await database.write(
-        ("UPDATE plugscope_sessions SET revision = revision + 1 WHERE id = ?", [session_id]),
-        (
-            "INSERT INTO plugscope_notes (session_id, number, record) "
-            "SELECT id, revision, ? FROM plugscope_sessions WHERE id = ?",
-            (dump_message(message), session_id),
-        ),
-    )
-    return bool(found)
-
-
 async def repairs(
     database: Database, session_id: str, status: CallStatus, why: str
 ) -> list[tuple[ToolReply, Statement]]:

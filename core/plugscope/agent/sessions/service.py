@@ -23,7 +23,6 @@ from plugscope_api import (
     Rule,
     Session,
     SessionError,
-    SessionNoted,
     Text,
     Turn,
     Unavailable,
@@ -40,7 +39,7 @@ from .catalog import Catalog, origin_in
 from .claims import Claim
 from .generator import TextGenerator
 from .heartbeat import Heartbeat
-from .history import History, read_messages, store_note
+from .history import History, read_messages
 from .loop import Services, find_agent
 from .records import Lineage, Request, new_id, prompt_fields
 from .turns import Turns, loop_around
@@ -168,9 +167,7 @@ class Sessions:
     @implementation(SessionError)
     async def note(self, id: str, text: str, *, attachments: Attachments = (), metadata: Metadata = None) -> Message:
         message = evolve(_message(text, attachments, metadata), synthetic=True)
-        if not await store_note(self._database, (await self._catalog.require(id)).id, message):
-            raise self._catalog.unknown(id)
-        self._services.emit(SessionNoted, id, message)
+        await self._catalog.note((await self._catalog.require(id)).id, message)
         return message
 
     @implementation(SessionError)
