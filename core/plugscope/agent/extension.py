@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from plugscope.kernel import ConfigRequest, Extension
 from plugscope_api import AUTH_METHODS, TOOLS, Context, Location
+from plugscope_api.agent.session import SessionOperations
 from plugscope_runtime import acquire, layer
 
 from . import builtins, models, permission, sessions, tools
@@ -29,7 +30,9 @@ AGENT = Extension(
     prepare={TOOLS: tools.prepare},
     load_config=_load_config,
     field_sources=field_sources,
-    problems=permission.unmatched_rules,
+    problems=lambda generation, services: permission.unmatched_rules(
+        generation, services[SessionOperations].latest_rules
+    ),
     subject_of=sessions.session_of,
     migrations=MIGRATIONS,
 )

@@ -63,8 +63,8 @@ class Extension:
     """Says where a Location's plugins are. It runs in a thread, and again when a path that it noted changes."""
     field_sources: Callable[[Any, str, str, str], FieldSources | None] = lambda config, plugin, domain, id: None
     """The files behind what a plugin did to the record with this id, if it did so for the config."""
-    problems: Callable[[Generation], Iterable[Problem]] = lambda generation: ()
-    """What else `plugin.problems()` should list."""
+    problems: Callable[[Generation, Mapping[Any, Any]], Iterable[Problem]] = lambda generation, services: ()
+    """What else `plugin.problems()` should list, given the serving generation and the Location's services."""
     subject_of: Callable[[Event], str | None] = lambda event: None
     """The id of what an event is about, by which a journal's readers filter."""
     migrations: Migrations | None = None

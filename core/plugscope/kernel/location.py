@@ -86,7 +86,15 @@ class LocationPort:
         built_in = (rpc.plugin, explain.plugin, *extension.first), extension.last
         selector = Selector(self.ref, shared[Importer], sdk, built_in, settings.timeouts.setup)
         sources = Sources(partial(self._load_config, extension, settings), selector, sdk, shared[Watcher])
-        rounds = Rounds(writer, registry, work, launcher, sources, self._failing, extension.problems)
+        rounds = Rounds(
+            writer,
+            registry,
+            work,
+            launcher,
+            sources,
+            self._failing,
+            lambda generation: extension.problems(generation, services),
+        )
         serves: PluginOperations = rounds
         services[PluginOperations] = serves
         scope.defer(work.finish, 0)

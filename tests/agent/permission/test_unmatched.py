@@ -70,3 +70,12 @@ def test_status_names_the_line_once_and_fails(tmp_path):
     write(tmp_path / ".opencode/agents/a.md", "---\npermission:\n  eidt: deny\n---\nHi")
     done = cli("status", "-C", tmp_path)
     assert (done.returncode, done.stderr.count("a.md:3: the rule `deny eidt '*'` can match nothing")) == (1, 1)
+
+
+async def test_so_are_a_sessions_rules_until_they_are_replaced(tmp_path):
+    async with opened(tmp_path) as (_, here):
+        session = await here.session.create(rules=[Rule("shel", "*", "deny")])
+        [problem] = await here.plugin.problems()
+        assert problem.error and session.id in problem.message
+        await here.session.set_rules(session.id, [Rule("shell", "*", "deny")])
+        assert await here.plugin.problems() == []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 
 from plugscope.kernel import Generation
@@ -19,20 +19,16 @@ _ONLY_OPENCODES = ("codesearch", "doom_loop", "list", "lsp", "question", "todore
 _OWN = "plugscope."
 
 
-def unmatched_rules(generation: Generation) -> list[Problem]:
-    """A Problem for each rule in config, in an agent or from a plugin that can match nothing."""
+def unmatched_rules(generation: Generation, sessions: Mapping[str, Iterable[Rule]]) -> list[Problem]:
+    """A Problem for each rule in config, in an agent, from a plugin or of these sessions that can match nothing."""
     config = config_in(generation)
     places: list[tuple[str, Iterable[Rule]]] = [
         ("config", config.permissions),
         *((f"the agent {id}", agent.permissions) for id, agent in config.agents.items()),
         *((f"the agent {id}", agent.permissions) for id, agent in generation[AGENTS].records.items()),
         *((f"the plugin {entry.owner.id}", [entry.record]) for entry in generation[RULES].entries.values()),
+        *((f"the session {id}", rules) for id, rules in sessions.items()),
     ]
-    return unmatched_among(places, generation)
-
-
-def unmatched_among(places: Iterable[tuple[str, Iterable[Rule]]], generation: Generation) -> list[Problem]:
-    """A Problem for each of these rules that can match nothing. Each place names the owner of some rules."""
     actions = _Actions(generation)
     return [*dict.fromkeys(problem for owner, rules in places for problem in actions.problems(owner, rules))]
 

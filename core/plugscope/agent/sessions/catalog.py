@@ -26,6 +26,7 @@ from ..text import one_line
 from .records import Lineage, dump, dump_message, load, new_id
 
 MAX_TITLE = 200
+_REMEMBERED = 100
 _COLUMNS = "id, agent, model, title, created, updated, parent_id, lineage"
 
 
@@ -36,6 +37,8 @@ class Catalog:
         self._database = database
         self._events = events
         self._location = location_key(events.location)
+        self.latest_rules: dict[str, tuple[Rule, ...]] = {}
+        """The rules that this worker has lately given to sessions, by session id, so that they can be checked."""
 
     async def add(
         self, agent: str | None, model: str | None, title: str | None, parent: Session | None, lineage: Lineage
@@ -47,6 +50,7 @@ class Catalog:
         session = _session(row, parent.rules if parent else ())
         created = SessionCreated(self._events.location, session.id, session)
         await write_and_emit(self._database, self._events, [(insert, (self._location, *row))], lambda _: [created])
+        self._remember(session.id, lineage.rules)
         return session
 
     async def get(self, id: str) -> Session | None:
@@ -93,6 +97,7 @@ class Catalog:
             "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member) "
             "UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
         )
+        self._remember(session.id, rules)
         return await self._change(
             session,
             (update, (dump(Lineage(session.depth, rules, session.ancestors)), session.id)),
@@ -126,10 +131,18 @@ class Catalog:
             forgetting(here, session.id),
         ]
         await write_and_emit(self._database, self._events, statements, lambda _: [SessionRemoved(here, session.id)])
+        self._remember(session.id, ())
 
     def unknown(self, id: str) -> UnknownSession:
         """The error for a session that is not here."""
         return UnknownSession(f"There is no session {id!r} here. `plugscope list sessions` shows those there are.")
+
+    def _remember(self, id: str, rules: tuple[Rule, ...]) -> None:
+        self.latest_rules.pop(id, None)
+        if rules:
+            self.latest_rules[id] = rules
+        if len(self.latest_rules) > _REMEMBERED:
+            del self.latest_rules[next(iter(self.latest_rules))]
 
     async def _select(self, condition: str, value: str) -> builtins.list[Session]:
         select = f"SELECT {_COLUMNS} FROM plugscope_sessions WHERE location = ? AND {condition}"

@@ -55,6 +55,7 @@ class Sessions:
         self._services = services
         self._registry = services.registry
         self._catalog = services.catalog
+        self.latest_rules = services.catalog.latest_rules
         self._turns = Turns(database, heartbeat, work, services)
 
     @implementation(SessionError, ModelError)
