@@ -11,7 +11,7 @@ storage, journal              what is kept in the store
 schema, wire                  checking data, and records as JSON
 """
 
-from ..extras import installed, require
+from ..extras import MissingExtra, installed, require
 from ..log import logger, trace
 from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
@@ -58,6 +58,7 @@ __all__ = [
     "KernelOptions",
     "Lease",
     "Mismatch",
+    "MissingExtra",
     "PluginEntry",
     "PluginFolder",
     "Registry",

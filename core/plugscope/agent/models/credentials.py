@@ -26,7 +26,7 @@ from plugscope_api import (
     implementation,
 )
 from plugscope_api.domain import suggest
-from plugscope_runtime import Scope
+from plugscope_runtime import uninterruptible, wait
 
 EARLY = 60
 """A credential is refreshed this many seconds before it expires."""
@@ -116,10 +116,7 @@ class Credentials:
             if stored.get("claim") and stored["claim"][1] > time.time():
                 await anyio.sleep(0.05)
                 continue
-            # As a finalizer, which runs to its end: a cancelled caller must not lose the new token.
-            turn = Scope("refresh")
-            turn.defer(self._take_turn, id, entry, stored)
-            await turn.close()
+            await uninterruptible(wait(self._take_turn(id, entry, stored)))  # or the new token could be lost
             if (stored := await self._stored(id)) is None or not stored.get("claim"):
                 break
         return stored

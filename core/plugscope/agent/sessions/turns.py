@@ -22,7 +22,7 @@ from plugscope_api import (
     Unavailable,
     UnknownSession,
 )
-from plugscope_runtime import Scope
+from plugscope_runtime import Scope, uninterruptible, wait
 
 from .claims import Claim
 from .heartbeat import Heartbeat
@@ -207,9 +207,7 @@ class Turns:
         return Loop(self._services, claim, session, history)
 
     async def _end_now(self, running: Running) -> None:
-        ending = Scope("turn")  # as a finalizer, which no cancellation cuts short
-        ending.defer(self._end, running)
-        await ending.close()
+        await uninterruptible(wait(self._end(running)))
 
     async def _end(self, running: Running) -> None:
         try:

@@ -33,7 +33,7 @@ class NoPlugin(TypeError):
 
 
 async def import_aside(seconds: float, load: Callable[..., Plugin[Any]], *args: Any) -> Plugin[Any] | BaseException:
-    """Import in a thread: a heavy import would stall every session, and one that never ends could not be left."""
+    """Import in a thread: a heavy import would stall all other work, and one that never ends could not be left."""
     async with anyio.to_thread.current_default_thread_limiter():
         with anyio.move_on_after(seconds):
             outcome = await run_in_thread(lambda: load(*args), "plugscope import")

@@ -14,7 +14,7 @@ import anyio.from_thread
 import anyio.to_thread
 import httpx2
 
-from plugscope.extras import MissingExtra, installed, require
+from plugscope.kernel import MissingExtra, installed, require
 from plugscope_api import ModelError, ModelReply, ModelRequest
 
 from ...models.refusals import no_key

@@ -12,7 +12,8 @@ from plugscope.kernel import installed
 from plugscope_api import Context, Plugin
 from plugscope_runtime.lowlevel import running_trio
 
-from .mode import CodeMode, Limits
+from .limits import Limits
+from .mode import CodeMode
 
 
 @Plugin.define("plugscope.codemode")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from plugscope.kernel import Generation, Registry
@@ -20,39 +20,15 @@ from plugscope_api import (
     ToolResult,
     ToolSpec,
 )
-from plugscope_api.domain import suggest
 
 from ....tools import ToolPath
 
 if TYPE_CHECKING:
-    from .catalog import Catalog
+    from .limits import Limits
+from .catalog import Catalog
 
 EXECUTE = "execute"
 _CATALOGS_KEPT = 32  # for one set of tools: agents, sessions and hooks each offer their own share of it
-
-
-class Limits(NamedTuple):
-    """The plugin's options."""
-
-    tokens: float = 4000
-    """For the signatures in the description of `execute`."""
-    cpu_seconds: float = 10
-    seconds: float = 600
-    """For the whole script, with its calls and the questions that they ask."""
-    memory_bytes: float = 64 << 20
-    calls: float = 200
-    output_bytes: float = 1 << 20
-    """For what it prints, and again for its value."""
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        """Checked by hand, since an `options=` class would have its schema compiled at every start."""
-        for name, value in options.items():
-            if name not in cls._fields:
-                raise ValueError(f"it has no option {name!r}.{suggest(name, [*cls._fields])}")
-            if type(value) not in (int, float) or not 0 < value < 1 << 40:
-                raise ValueError(f"its option {name!r} must be a positive number")
-        return cls(**options)
 
 
 class CodeMode:

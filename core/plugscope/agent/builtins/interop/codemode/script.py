@@ -22,7 +22,7 @@ from plugscope_api import Image, ToolCall, ToolError, ToolResult
 from plugscope_runtime import Scope, Succeeded
 
 from .catalog import Catalog, Function
-from .mode import Limits
+from .limits import Limits
 
 AT_ONCE = 16
 MAX_IMAGES = 8

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from attrs import evolve
 
 from plugscope.kernel import Schemas, encode
-from plugscope_api import Command, CommandCall, CommandError, Image, Tool, ToolCall, ToolError, ToolResult
+from plugscope_api import Command, CommandCall, CommandError, Image, McpServer, Tool, ToolCall, ToolError, ToolResult
 
 from ....text import safe_names
 from ....tools import prepare
@@ -22,13 +22,21 @@ from .errors import McpFailure
 if TYPE_CHECKING:
     from mcp import types
 
-    from .connection import Connection
+    from .link import Link
 
+A = TypeVar("A")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # a provider refuses a request with any other
 
 
+class _Connection(Protocol):
+    server: McpServer
+
+    async def request(self, send: Callable[[Link], Awaitable[A]]) -> A: ...
+    def redacted(self, text: str) -> str: ...
+
+
 class Offers:
-    def __init__(self, connection: Connection, schemas: Schemas) -> None:
+    def __init__(self, connection: _Connection, schemas: Schemas) -> None:
         self.tools: dict[str, Tool[Any, Any]] = {}
         self.commands: dict[str, Command] = {}
         self.unusable: dict[str, str] = {}
