@@ -145,7 +145,7 @@ class CountedScope(Scope):
         elif isinstance(holder, BranchScope):  # the rest of an effect's work, which is stopped as a running one is
             if owner is None:
                 holder._begin(self._exit or SUCCEEDED)
-            elif not owner.closing:
+            elif not owner.closing and not owner._errors:
                 owner._fail(self._closed_under(holder.name))
 
     def _closed_under(self, user: str) -> ScopeClosed:

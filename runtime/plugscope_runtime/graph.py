@@ -84,15 +84,16 @@ class Rewrite:
         return new
 
 
-def nodes_of(root: Node) -> set[Node]:
-    """Every part of the graph."""
-    seen, queue = set(), [root]
+def nodes_of(root: Node) -> list[Node]:
+    """Every part of the graph, once, from left to right."""
+    seen: dict[Node, None] = {}
+    queue = [root]
     while queue:
         if (node := queue.pop()) not in seen:
-            seen.add(node)
+            seen[node] = None
             if not isinstance(node, Service):
-                queue += [node.left, node.right] if isinstance(node, Join) else [node.new]
-    return seen
+                queue += [node.right, node.left] if isinstance(node, Join) else [node.new]
+    return list(seen)
 
 
 def givers_of(node: Node) -> Iterator[Service | Replacement]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .effects import Effect
-from .graph import Join, Node, Replacement, Service, givers_of
+from .graph import Replacement, Service, givers_of, nodes_of
 from .layers import Layer, node_of
 from .overriding import built_on_demand
 
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
 def outline(layer: Layer[Any, Any, Any]) -> Outline:
     """The Outline of a layer."""
     root = node_of(layer)
-    services, postponed = _services(root), built_on_demand(root)
+    services, postponed = [node for node in nodes_of(root) if isinstance(node, Service)], built_on_demand(root)
     given: dict[object, AnyEffect] = {}
     for giver in givers_of(root):
         while isinstance(giver, Replacement):
@@ -34,14 +34,3 @@ def outline(layer: Layer[Any, Any, Any]) -> Outline:
         given[giver.key] = giver.effect
     built = [each.effect for each in services if each not in postponed]
     return Outline(given, built, [each.effect for each in services if each in postponed])
-
-
-def _services(root: Node) -> list[Service]:
-    seen: dict[Node, None] = {}
-    stack = [root]
-    while stack:
-        if (node := stack.pop()) not in seen:
-            seen[node] = None
-            if not isinstance(node, Service):
-                stack += [node.right, node.left] if isinstance(node, Join) else [node.new]
-    return [node for node in seen if isinstance(node, Service)]
