@@ -66,20 +66,45 @@ class Plugin(Generic[R_co]):
         id: str,
         *,
         options: type[Options] | None = None,
-        layer: _OwnLayer[Out, R, Options] | None = None,
-        provides: _OwnLayer[Out2, Out, Options],
+        layer: None = None,
+        provides: _OwnLayer[Out, R, Options],
         required: bool = False,
         exclusive: bool = False,
         host: str | None = None,
-    ) -> Decorator[Options, Out | Out2, R]: ...
+    ) -> Decorator[Options, Out, R]: ...
     @overload
     @staticmethod
     def define(
         id: str,
         *,
         options: type[Options] | None = None,
-        layer: _OwnLayer[Out, R, Options] | None = None,
+        layer: _OwnLayer[Out, R, Options],
+        provides: _OwnLayer[Out2, Out, Options],
+        required: bool = False,
+        exclusive: bool = False,
+        host: str | None = None,
+    ) -> Decorator[Options, Out | Out2, R]: ...
+    # mypy takes `Out` out of what `provides` requires only if it has settled `Out` first, which a function prevents.
+    @overload
+    @staticmethod
+    def define(
+        id: str,
+        *,
+        options: type[Options] | None = None,
+        layer: Layer[Out, Any, R],
         provides: _OwnLayer[Out2, Out | R2, Options],
+        required: bool = False,
+        exclusive: bool = False,
+        host: str | None = None,
+    ) -> Decorator[Options, Out | Out2, R | R2]: ...
+    @overload
+    @staticmethod
+    def define(
+        id: str,
+        *,
+        options: type[Options] | None = None,
+        layer: _OwnLayer[Out, R, Options],
+        provides: _OwnLayer[Out2, R2, Options],
         required: bool = False,
         exclusive: bool = False,
         host: str | None = None,

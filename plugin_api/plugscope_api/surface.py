@@ -8,7 +8,7 @@ from functools import wraps
 from inspect import iscoroutinefunction, isfunction, isgeneratorfunction
 from typing import Any, ClassVar, Generic, Never, Protocol, Self, TypeVar, overload
 
-from plugscope_runtime import Effect
+from plugscope_runtime import Effect, Op
 from plugscope_runtime.lowlevel import waiting
 
 from .action import Action, Line
@@ -163,7 +163,9 @@ class CustomReader(Reader[Rec]):
     @overload
     def use(self, id: str, fn: Callable[[Rec], Awaitable[A]]) -> Effect[A, KeyError, Never]: ...
     @overload
-    def use(self, id: str, fn: Callable[[Rec], A]) -> Effect[A, KeyError, Never]: ...
+    def use(self, id: str, fn: Callable[[Rec], Generator[Op[Any, Any], Any, A]]) -> Effect[A, KeyError, Never]: ...
+    @overload
+    def use(self, id: str, fn: Callable[[Rec], Awaitable[A] | A]) -> Effect[A, KeyError, Never]: ...
     def use(self, id: str, fn: Callback) -> Effect[Any, KeyError, Never]:
         """Call `fn` on a record, with its plugin's services, and keep that version open until `fn` ends."""
         return action(self._port, (KeyError,), self._port.use, self.domain, id, fn)
