@@ -13,7 +13,16 @@ from rich.text import Text
 
 from plugscope import Host, Location
 from plugscope.kernel import scan
-from plugscope_api import ConfigChanged, ConfigError, DuplicateId, PluginDegraded, PluginSettled, PluginStatus
+from plugscope_api import (
+    ConfigChanged,
+    ConfigError,
+    DuplicateId,
+    PluginDegraded,
+    PluginFailure,
+    PluginSettled,
+    PluginStatus,
+    Waiting,
+)
 from plugscope_runtime import Alive
 
 from ..agent.config import load_config
@@ -21,7 +30,7 @@ from ..agent.settings import HostSettings
 from ..kernel import Seen, find_location
 from .project import HERE, Project
 from .status import summary
-from .terminal import harmless
+from .terminal import SETBACKS, harmless
 from .traces import FRAME, trimmed
 
 _LOOK_SECONDS = 0.25
@@ -98,7 +107,7 @@ class _Screen:
             self._rejection = entry["reason"]
             self._problems += [] if FRAME.search(entry["reason"]) else [entry["reason"]]
             self.say(f"{entry['reason']}\nThe round is rejected, so what was serving still is.", "red")
-        elif event != "plugin failed" and not quiet:  # `round` shows a failure, with its traceback
+        elif event not in SETBACKS and not quiet:
             fields = "".join(f" {name}={value!r}" for name, value in entry.items())
             self.say(f"{plugin} [{level}] {event}{fields}\n{self._trimmed(str(trace))}", _LEVELS.get(level, "red"))
         raise structlog.DropEvent
@@ -107,8 +116,8 @@ class _Screen:
         first, before = self._plugins is None, self._plugins or {}
         now = self._plugins = {status.id: status for status in statuses}
         news = [
-            *(said for status in now.values() for said in self._news(before.get(status.id), status)),
             *((f"{id}: {'stopped' if before[id].revision else 'gone'}", "cyan") for id in before if id not in now),
+            *(said for status in now.values() for said in self._news(before.get(status.id), status)),
         ]
         if first and all(status.origin == "internal" for status in statuses):
             self.say("There are no plugins yet. Write one in .plugscope/plugins/, or see `plugscope new`.")
@@ -139,17 +148,23 @@ class _Screen:
     def _news(self, old: PluginStatus | None, new: PluginStatus) -> Iterator[tuple[str, str]]:
         if new.failure is not None:
             if old is None or old.failure is not new.failure:
-                trace = self._trimmed(new.failure.traceback)
-                yield f"{new.failure}\n{trace if FRAME.search(trace) else ''}", "red"
+                yield self._failure(new.failure)
         elif new.state != "active":
             if old is None or (old.state, old.reason) != (new.state, new.reason):
                 yield f"{new.id}: {new.state.replace('_', ' ')}: {new.reason}", "yellow"
         elif old is None or old.revision != new.revision:
             if old is not None or new.origin != "internal" or self._everything:
                 verb = f"replaced revision {old.revision} with" if old and old.revision else "started revision"
-                yield f"{new.id}: {verb} {new.revision}\n  {summary(new.registered)}", "green"
+                yield f"{new.id}: {verb} {new.revision}\n  {summary(new)}", "green"
         elif old.failure is not None or old.state != "active":
             yield f"{new.id}: mended, and revision {new.revision} is still serving", "green"
+
+    def _failure(self, failure: PluginFailure) -> tuple[str, str]:
+        """Of a family that is rolled back, only the culprit is red, and has the traceback."""
+        if isinstance(failure, Waiting) or failure.culprit != failure.id:
+            return str(failure), "yellow"
+        trace = self._trimmed(failure.traceback)
+        return f"{failure}\n{trace if FRAME.search(trace) else ''}", "red"
 
     def _trimmed(self, trace: str) -> str:
         return trace if self._everything else trimmed(trace)

@@ -1,10 +1,9 @@
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from plugscope_api import McpStatus, Unavailable
+from plugscope_api import McpStatus, PluginStatus, Unavailable
 
 from .project import HERE, TRUST_HINT, Json, Project, report
 from .terminal import Failed, show, show_json, show_table
@@ -13,7 +12,7 @@ from .terminal import Failed, show, show_json, show_table
 async def command(
     *, project: Project = HERE, all: Annotated[bool, Parameter(negative=())] = False, json: Json = False
 ) -> None:
-    """Show the state of each plugin and MCP server, and any problems. Fails if one of them or a file does.
+    """Show the state of each plugin and MCP server, and any problems. Fails if one fails or waits, or a file does.
 
     Parameters
     ----------
@@ -33,8 +32,8 @@ async def command(
         shown = [p for p in plugins if all or (p.origin, p.state, p.failure) != ("internal", "active", None)]
         if shown:
             show_table(
-                ("plugin", "state", "revision", "source", "registered"),
-                ((p.id, p.state, p.revision, p.source, p.reason or summary(p.registered)) for p in shown),
+                ("plugin", "state", "revision", "source", "details"),
+                ((p.id, p.state, p.revision, p.source, summary(p)) for p in shown),
             )
         if len(shown) < len(plugins):
             show(f"{len(plugins) - len(shown)} internal plugins are active; --all lists them.")
@@ -57,5 +56,15 @@ def _offers(server: McpStatus) -> str:
     return f"tools: {len(server.tools)}; commands: {len(server.commands)}{left_out}"
 
 
-def summary(registered: Mapping[str, Sequence[str]]) -> str:
-    return "; ".join(f"{name}: {', '.join(ids) if len(ids) <= 4 else len(ids)}" for name, ids in registered.items())
+def summary(status: PluginStatus) -> str:
+    """One line: why a plugin is as it is, its services, and what it has registered."""
+    used = {name: provider for name, provider in status.uses.items() if name not in status.waits_for}
+    nobody = "no provider" if status.revision is None else "its default"
+    parts = {
+        "waits for": status.waits_for,
+        "provides": status.provides,
+        "uses": [f"{name} ({provider or nobody})" for name, provider in used.items()],
+        **{name: ids if len(ids) <= 4 else [str(len(ids))] for name, ids in status.registered.items()},
+    }
+    said = [f"{name}: {', '.join(items)}" for name, items in parts.items() if items]
+    return "; ".join([status.reason, *said] if status.reason and status.state != "waiting" else said)

@@ -11,6 +11,8 @@ from plugscope.kernel import to_json
 
 from .traces import readable
 
+SETBACKS = ("plugin failed", "plugin waiting")
+"""The log's events that a command leaves out, because it reports them itself, in full."""
 _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -69,6 +71,6 @@ class Log(logging.Handler):
         event, plugin, trace = fields.pop("event"), fields.pop("plugin", "plugscope"), fields.pop("exception", "")
         if fields.get("location") == os.getcwd():
             del fields["location"]
-        if event != "plugin failed":  # commands report those themselves, in full
+        if event not in SETBACKS:
             details = "".join(f"\n  {name}: {value}" for name, value in fields.items())
             complain(f"{plugin}: {event}{details}\n{readable(trace)}".rstrip())
