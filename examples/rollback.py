@@ -1,44 +1,58 @@
-"""Replaces a running plugin with a broken one. The old version goes on, with its state."""
+"""Updates a provider to a version that one of its users cannot work with. The old family goes on, with its state."""
 
 import itertools
 import logging
-import tempfile
+from collections.abc import Iterator
 
 import anyio
+from attrs import frozen
 
-from plugscope import Host
-from plugscope_api import Context, Plugin, Tool, ToolCall
+from plugscope import Kernel
+from plugscope_api import BaseContext, HookPoint, Plugin, uses
+from plugscope_runtime import layer
 
-
-@Plugin.define("example.counter")
-async def working(ctx: Context) -> None:
-    numbers = itertools.count(1)
-
-    async def count(input: object, call: ToolCall) -> str:
-        return f"version 1 has counted to {next(numbers)}"
-
-    await ctx.tool.transform(lambda tools: tools.add(Tool(name="count", execute=count)))
-    ctx.scope.defer(print, "version 1 cleaned up")
+ARRIVAL = HookPoint("arrival", list[str])
 
 
-@Plugin.define("example.counter")
-async def broken(ctx: Context) -> None:
-    ctx.scope.defer(print, "version 2 cleaned up")
-    raise ConnectionError("the new backend is down")
+@frozen
+class Counter:
+    version: int
+    numbers: Iterator[int]
 
 
-async def main(directory: str) -> None:
-    async with Host.open(plugins=[working], store=":memory:") as host:
-        here = await host.location(directory)
-        print((await here.tool.call("count")).content)
+def counter(version: int) -> Plugin:
+    @Plugin.define("example.counter", provides=lambda ctx: layer(Counter).value(Counter(version, itertools.count(1))))
+    async def plugin(ctx: BaseContext) -> None:
+        ctx.scope.defer(print, f"version {version} cleaned up")
 
-        failure = (await host.register(broken))[here.ref].failure()
+    return plugin
+
+
+@Plugin.define("example.display", layer=uses(Counter))
+async def display(ctx: BaseContext) -> None:
+    """It works with any version, and goes back with the rest all the same."""
+    await ctx.hook(ARRIVAL, lambda words: words.append(f"version {ctx.service(Counter).version}"))
+
+
+@Plugin.define("example.tickets", layer=uses(Counter))
+async def tickets(ctx: BaseContext) -> None:
+    service = ctx.service(Counter)
+    if service.version > 1:
+        raise RuntimeError(f"tickets cannot be numbered by version {service.version}")
+    await ctx.hook(ARRIVAL, lambda words: words.append(f"has counted to {next(service.numbers)}"))
+
+
+async def main() -> None:
+    async with Kernel.open("queue", plugins=[counter(1), display, tickets]) as kernel:
+        here = await kernel.location()
+        print(*await here.fire(ARRIVAL, []))
+
+        failure = (await kernel.register(counter(2)))[here.ref].failure()
         print(f"{type(failure).__name__}: {failure}")
 
-        print((await here.tool.call("count")).content)
+        print(*await here.fire(ARRIVAL, []))
 
 
 if __name__ == "__main__":
     logging.getLogger("plugscope").setLevel(logging.ERROR)  # the failure is printed above, so do not log it too
-    with tempfile.TemporaryDirectory() as scratch:
-        anyio.run(main, scratch)
+    anyio.run(main)

@@ -1,14 +1,13 @@
-"""A plugin host with no agents in it: a site generator with a Domain and a HookPoint of its own."""
+"""An application on a Kernel, with no agents in it: a site generator with a Domain and a HookPoint of its own."""
 
 import html
-import tempfile
 from collections.abc import Callable
 
 import anyio
 from attrs import define, frozen
 
-from plugscope import Host, Location
-from plugscope_api import Context, Domain, HookPoint, Plugin
+from plugscope import Extension, Kernel
+from plugscope_api import BaseContext, BaseHandle, Domain, HookPoint, Plugin
 
 
 @frozen
@@ -32,19 +31,19 @@ RENDERERS: Domain[Renderer] = Domain("renderer", Renderer)
 PUBLISH = HookPoint("publish", Page, errors=(Unpublishable,))
 
 
-async def publish(site: Location, name: str, text: str) -> Page:
+async def publish(site: BaseHandle, name: str, text: str) -> Page:
     rendered = await site.domain(RENDERERS).use(name.rpartition(".")[2], lambda renderer: renderer.render(text))
     return await site.fire(PUBLISH, Page(name, rendered))
 
 
 @Plugin.define("site.text")
-async def text(ctx: Context) -> None:
+async def text(ctx: BaseContext) -> None:
     renderer = Renderer("txt", lambda source: f"<p>{html.escape(source)}</p>")
     await ctx.domain(RENDERERS).transform(lambda renderers: renderers.add(renderer))
 
 
 @Plugin.define("site.editor")
-async def editor(ctx: Context) -> None:
+async def editor(ctx: BaseContext) -> None:
     def review(page: Page) -> None:
         if page.name.startswith("draft"):
             raise Unpublishable(f"{page.name} is a draft")
@@ -53,10 +52,13 @@ async def editor(ctx: Context) -> None:
     await ctx.hook(PUBLISH, review)
 
 
-async def main(directory: str) -> None:
-    # The selector switches off the built-in plugins, which are all about agents.
-    async with Host.open(plugins=[text, editor], store=":memory:", config={"plugins": ["-plugscope.*"]}) as host:
-        site = await host.location(directory)
+SITE = Extension(first=[text], domains=[RENDERERS])
+"""What the generator comes with. Its users add plugins such as `editor`."""
+
+
+async def main() -> None:
+    async with Kernel.open("sitegen", extension=SITE, plugins=[editor]) as kernel:
+        site = await kernel.location()
         print((await publish(site, "index.txt", "Fish & chips")).html)
         try:
             await publish(site, "draft.txt", "Not yet")
@@ -65,5 +67,4 @@ async def main(directory: str) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        anyio.run(main, scratch)
+    anyio.run(main)

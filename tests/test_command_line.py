@@ -29,7 +29,8 @@ def test_the_review_example_analyses_the_file_is_guarded_and_cleans_up(tmp_path)
 
 def test_the_rollback_example_goes_on_counting():
     lines = example("rollback.py").splitlines()
-    assert lines[2].startswith("RolledBack")
+    assert lines[2].startswith("RolledBack: example.counter: example.tickets failed in setup")
+    assert lines[:2] == ["version 1 has counted to 1", "version 2 cleaned up"]
     assert lines[-2:] == ["version 1 has counted to 2", "version 1 cleaned up"]
 
 
