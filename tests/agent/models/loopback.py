@@ -154,6 +154,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.answer(Request(self.path, headers, body, self.client_address[1]))
+        try:
+            self._send(reply)
+        finally:  # a client that leaves with data unread resets the connection
+            self.server.hang_ups += reply.then == "stall"
+
+    def _send(self, reply):
         self.send_response(reply.status)
         kind = "application/json" if reply.events is None else "text/event-stream"
         for name, value in {"content-type": kind, "transfer-encoding": "chunked", **reply.headers}.items():
@@ -166,7 +172,6 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if reply.then == "stall":
             self.connection.recv(1)
-            self.server.hang_ups += 1
         self.close_connection = True
 
     def log_message(self, *args):

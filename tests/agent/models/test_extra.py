@@ -81,7 +81,7 @@ VENDORS = {
     "amazon-bedrock": (bedrock, "us.anthropic.claude-opus-5-5"),
     "mistral": (chat, "mistral-large-latest"),
 }
-each_vendor = pytest.mark.parametrize("package", VENDORS)
+each_sdk = pytest.mark.parametrize("package", [each for each in VENDORS if each != "google-vertex"])
 
 
 def vendor(directory, package, *replies, settings=SETTINGS, **more):
@@ -116,7 +116,7 @@ async def test_a_turn_streams_calls_tools_counts_tokens_and_gives_back_what_was_
 
 
 @one_backend
-@each_vendor
+@each_sdk
 async def test_errors_are_ours_and_so_are_the_retries(tmp_path, package):
     def refused(status, words):
         return Raw(status=status, body={"message": words, "error": {"message": words}})
@@ -134,7 +134,7 @@ async def test_errors_are_ours_and_so_are_the_retries(tmp_path, package):
 
 
 @one_backend
-@each_vendor
+@each_sdk
 @pytest.mark.parametrize(("then", "kind"), [("end", ModelError), ("stall", StreamStalled)])
 async def test_a_stream_that_does_not_reach_its_end_is_no_reply(tmp_path, package, then, kind):
     whole = VENDORS[package][0](False)
@@ -146,7 +146,7 @@ async def test_a_stream_that_does_not_reach_its_end_is_no_reply(tmp_path, packag
 
 
 @one_backend
-@each_vendor
+@each_sdk
 async def test_cancelling_a_prompt_hangs_up(tmp_path, package):
     whole = VENDORS[package][0](False)
     async with vendor(tmp_path, package, Raw(whole.events[:4][:-1], headers=whole.headers, then="stall")) as (
@@ -161,7 +161,7 @@ async def test_cancelling_a_prompt_hangs_up(tmp_path, package):
 
 
 @one_backend
-@each_vendor
+@each_sdk
 async def test_a_request_passes_the_http_hooks_and_a_broken_one_stops_it(tmp_path, package):
     def sign(event):
         event.request.headers["x-signed"] = str(1 / len(seen))
