@@ -1,6 +1,9 @@
 """What a script may use."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from plugscope_api.lowlevel import suggest
 
 
 class Limits(NamedTuple):
