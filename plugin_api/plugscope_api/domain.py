@@ -51,6 +51,7 @@ class BaseEditor(Generic[Rec]):
         self._edits = edits
         self._read = read
         self._default = default
+        self._used_default = False
         self._seen: set[str] | None = set()
         """The ids that it has looked at, or None for all: it may have taken their callbacks."""
 
@@ -81,12 +82,13 @@ class BaseEditor(Generic[Rec]):
     def set_default(self, id: str, /) -> None:
         """Name the record to use when a caller names none."""
         self._live()
-        self._default = id
+        self._default, self._used_default = id, True
         self._edits.append(Edit("set_default", id))
 
     def default(self) -> str | None:
         """The id that was last given to `set_default`, by this transform or an earlier one. It may name no record."""
         self._live()
+        self._used_default = True
         return self._default
 
     def read(self, domain: Domain[Other, Any], /) -> Mapping[str, Other]:

@@ -47,18 +47,18 @@ async def test_late_transforms_keep_their_rank_and_are_not_replayed_for_each_tha
 
 @pytest.mark.parametrize("replay", ["reload", "dispose", "round"])
 async def test_a_late_transform_never_brings_back_what_a_replay_has_changed(tmp_path, replay):
-    (contexts, plugins), data = holders("p"), ["old"]
+    (contexts, plugins), data = holders("other", "p"), ["old"]
     async with opened(tmp_path, *plugins) as (host, _):
-        notes = contexts[0].domain(NOTES)
-        await notes.transform(lambda editor: editor.add(Note(data[0])))
+        notes = contexts[1].domain(NOTES)
         idle = await notes.transform(lambda editor: None)
+        await notes.transform(lambda editor: editor.list() or editor.add(Note(data[0])))
         data[0] = "new"
         if replay == "round":
             await host.register(Plugin.define("other")(lambda ctx: ctx.domain(NOTES).transform(lambda editor: None)))
         else:
             await (notes.reload() if replay == "reload" else idle.dispose())
         await notes.transform(adding("late"))
-        assert await ids(contexts[0]) == ["new", "late"]
+        assert await ids(contexts[1]) == ["new", "late"]
 
 
 async def test_a_domain_that_reads_another_follows_its_late_transforms(tmp_path):

@@ -16,7 +16,7 @@ from returns.result import Success
 
 from plugscope.kernel import Registry
 from plugscope.kernel.rounds.round import Round
-from plugscope.kernel.state.replay import Builder
+from plugscope.kernel.state.builder import Builder
 from plugscope_api import Agent, RestoreFailed, RolledBack
 from tests.proofs.world import FATAL, FAULTS, FILES, GUARDS, IDS, SDK, Version, World
 

@@ -28,7 +28,8 @@ from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
 from .sources.importing import ENTRY_POINTS, exported, import_aside, import_file, import_installed
 from .sources.snapshot import Snapshots
 from .state.events import EventBus
-from .state.generation import Entry, Generation, Table
+from .state.generation import Generation, Table
+from .state.history import Entry
 from .state.lease import Lease, current_lease
 from .state.registry import Registry
 from .state.work import Work

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from plugscope.log import trace
@@ -96,39 +97,10 @@ class VersionPort:
         emit_own(self._events, event)
 
     async def hook(self, point: HookPoint[Any], fn: Callback, line: Line) -> _Registration:
-        version, registry = self._open(), self._registry
-        handlers, handler = version.hooks.setdefault(point, []), Handler(version, fn, line)
-
-        def publish() -> None:
-            if version.state == "serving":
-                registry.publish(registry.rehooked(point, version))
-
-        def remove() -> None:
-            handlers.remove(handler)
-            publish()
-
-        handlers.append(handler)
-        publish()
-        return _Registration(self, remove)
+        return self._register(Handler(self._open(), point, fn, line))
 
     async def transform(self, domain: Domain[Any, Any], fn: Callback, line: Line) -> Registration:
-        version, registry = self._open(), self._registry
-        transforms, transform = version.transforms.setdefault(domain, []), Transform(version, fn, line)
-
-        def remove() -> None:
-            transforms.remove(transform)
-            if version.state == "serving":
-                registry.publish(registry.rebuilt())
-
-        transforms.append(transform)
-        if version.state == "serving":
-            generation = registry.rebuilt(transform)
-            for fault in generation.faults:
-                if fault.transform is transform:  # it never worked, so it is the caller's error
-                    transforms.remove(transform)
-                    raise fault.error
-            registry.publish(generation)
-        return _Registration(self, remove)
+        return self._register(Transform(self._open(), domain, fn, line))
 
     async def stream(self, kind: Any, line: Line) -> Stream:
         stream = await self._listen(kind, line)
@@ -160,6 +132,10 @@ class VersionPort:
         stream = Stream(kind, lambda _: registration.undo())
         registration: _Registration = await self.hook(EVENTS, stream.offer, line)
         return stream
+
+    def _register(self, registered: Transform | Handler) -> _Registration:
+        self._registry.register(registered)
+        return _Registration(self, partial(self._registry.dispose, registered))
 
     def _open(self) -> Version:
         version = self._version

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from attrs import Factory, define, field
@@ -11,29 +13,13 @@ from plugscope_api import Domain, HookPoint
 from plugscope_api.domain import Edit
 from plugscope_runtime.lowlevel import CountedScope
 
-from .version import Handler, Transform, Version
+from .history import Contents, Entry, History, Key, Step
+from .version import Handler, Ranks, Transform, Version
 
 A = TypeVar("A")
 AnyDomain = Domain[Any, Any]
 
 _MAX_DERIVED = 256
-
-
-class Entry(NamedTuple):
-    """A record of a domain, and the plugins behind it."""
-
-    record: Any
-    owner: Version
-    """Whose services its callbacks get: the plugin that added it, or that last replaced a callback."""
-    authors: Collection[Version]
-    """Every plugin whose code its callbacks may reach, as when one has wrapped another's."""
-    prepared: Any
-    """What an extension works out once for a record, such as a tool's compiled schemas."""
-    caller: Callable[[str, Callable[[Any], Any]], Awaitable[Any]]
-
-    def call(self, fn: Callable[[Any], Any]) -> Awaitable[Any]:
-        """Give `fn` the record, to run one of its callbacks as its plugin. See `Registry.call`."""
-        return self.caller(self.record.id, fn)
 
 
 class Fault(NamedTuple):
@@ -55,26 +41,55 @@ class Table:
     records: Mapping[str, Any] = Factory(dict)
     entries: Mapping[str, Entry] = Factory(dict)
     default: str | None = None
-    transforms: Sequence[Transform] = ()
-    reloads: int = 0
-    read: Mapping[AnyDomain, Table] = Factory(dict)
+    past: History = Factory(History)
+    read: Mapping[AnyDomain, Table | None] = Factory(dict)
+    """The other domains, as its transforms found them."""
     faults: Sequence[Fault] = ()
-    history: Sequence[tuple[Transform, Sequence[Edit]]] = ()
-    """What each transform did to make these records."""
-    authors: Collection[Version] = ()
-    """The authors of all its entries."""
-    _derived: dict[object, Any] = Factory(dict)
+    ran: Sequence[Step] = ()
+    """The steps that were taken for this table, and ended well."""
+    touched: Collection[str] = ()
+    """The ids whose records may differ from those of the table before."""
+    _derived: dict[object, Any] = field(init=False, factory=dict)
+
+    @staticmethod
+    def of(
+        past: History,
+        read: Mapping[AnyDomain, Table | None],
+        faults: Sequence[Fault],
+        ran: Sequence[Step],
+        touched: Collection[str],
+    ) -> Table:
+        """The table that a finished History leaves."""
+        records, entries = Contents(past, attrgetter("record")), Contents(past, lambda entry: entry)
+        return Table(records, entries, past.last(Key.DEFAULT), past, read, faults, ran, touched)
+
+    @property
+    def history(self) -> Iterator[tuple[Transform, Sequence[Edit]]]:
+        """What each transform did to make these records."""
+        return ((step.transform, step.edits) for step in self.past.steps)
+
+    @cached_property
+    def authors(self) -> Collection[Version]:
+        """The authors of all its entries."""
+        steps = [step for step in self.past.steps if step.left]
+        read = {found for step in steps for found in step.found.values() if isinstance(found, Table)}
+        return {step.transform.owner for step in steps}.union(*(table.authors for table in read))
 
     def authors_of(self, id: str) -> Collection[Version]:
         """The versions that a call on this record needs."""
-        return () if (entry := self.entries.get(id)) is None else entry.authors
+        entry: Entry | None = self.past.last(id)
+        return () if entry is None else entry.authors or self.authors
+
+    def differs_from(self, before: Table) -> bool:
+        """Whether it has other records, or another default, than the table that it follows."""
+        ids = before.records if self is EMPTY else self.touched
+        pairs = ((before.records.get(id), self.records.get(id)) for id in ids)
+        return self.default != before.default or any(old is not new and old != new for old, new in pairs)
 
     def commit(self) -> None:
         """It is published, so these are the edits that a transform falls back on. A draft's never are."""
-        faulty = {fault.transform for fault in self.faults}
-        for transform, edits in self.history:
-            if transform not in faulty:
-                transform.edits = edits
+        for step in self.ran:
+            step.transform.edits = step.edits
 
     def derive(self, key: object, make: Callable[[], A]) -> A:
         """Work something out from the records once, for as long as they stand."""
@@ -104,7 +119,7 @@ class Generation:
     """The domains that the kernel fills, such as config."""
     missing: Sequence[str] = ()
     """The required plugins that are not serving."""
-    ranks: Mapping[Version, int] = Factory(dict)
+    ranks: Ranks = Factory(dict)
     """Each version's place in `versions`."""
     number: int = 0
     stopped: frozenset[Version] = frozenset()

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from bisect import bisect, bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, TypeVar
-
-from attrs import evolve
 
 from plugscope.log import trace
 from plugscope_api import DomainChanged, HookPoint, HostClosed, PluginDegraded, Unavailable
 from plugscope_runtime import uninterruptible, wait
 from plugscope_runtime.lowlevel import CountedScope
 
+from .builder import Builder, Draft, Prepare
 from .events import EVENTS, EventBus
 from .generation import AnyDomain, Generation, Table
 from .hooks import run_hooks, run_hooks_within
 from .lease import Gate, Lease, current_lease
-from .replay import Builder, Checkpoints, Prepare
-from .version import Transform, Version
+from .version import Handler, Transform, Version
 
 Ev = TypeVar("Ev")
 Needs = Callable[[Generation], Collection[Version]]
@@ -37,8 +34,7 @@ class Registry:
         self._context = copy_context()  # a generation is the Location's, whoever causes it
         self._events = events
         self._prepare = prepare
-        self._reloads: dict[AnyDomain, int] = {}
-        self._saved: dict[AnyDomain, Table] = {}
+        self._drafts: dict[AnyDomain, Draft] = {}
         self._old: dict[Generation, None] = {}
 
     async def lease(self, needs: Needs = lambda _: ()) -> Lease:
@@ -123,17 +119,9 @@ class Registry:
         """The generations that work holds."""
         return [generation for generation in (*self._old, self.current) if generation.users.users]
 
-    def builder(
-        self,
-        versions: Sequence[Version],
-        given: Mapping[AnyDomain, Table],
-        is_new: Callable[[Transform], bool] | None = None,
-    ) -> Builder:
-        """A builder of the next generation. With `is_new`, it may skip transforms that one before it has run."""
-        if is_new is None:
-            self._saved.clear()  # it replays them all, so what was saved would be older than what it builds
-        checkpoints = None if is_new is None else Checkpoints(self._saved, is_new)
-        return Builder(versions, given, self.current, self._reloads, self._prepare, self.call, checkpoints)
+    def builder(self, versions: Sequence[Version], given: Mapping[AnyDomain, Table]) -> Builder:
+        """A builder of the next generation."""
+        return Builder(self.current, versions, given, self._prepare, self.call)
 
     def read(self, domain: AnyDomain, reader: Version) -> Table:
         """A domain as a plugin sees it: in setup, from the generation being built."""
@@ -150,31 +138,40 @@ class Registry:
     def _draft_for(self, reader: Version) -> Builder | None:
         if reader.state != "starting" or self.draft is None:
             return None
-        return self.builder(*self.draft(), lambda each: each.owner is reader)
+        return self.builder(*self.draft()).drafting(self._drafts, reader)
 
     def reload(self, domain: AnyDomain) -> None:
         """Replay a domain, and publish that."""
-        self._reloads[domain] = self._reloads.get(domain, 0) + 1
-        self.publish(self.rebuilt())
+        self.publish(self._rebuilder().reloading(domain).build(self.current.missing))
 
-    def rebuilt(self, added: Transform | None = None) -> Generation:
-        """The current versions, with what they have registered by now."""
-        is_new = None if added is None else lambda each: each is added
-        return self.builder(self.current.versions, self.current.given, is_new).build(self.current.missing)
+    def register(self, registered: Transform | Handler) -> None:
+        """Add to what a version has registered. If that serves, publish it, or raise what its transform does."""
+        state = registered.owner.state
+        if state in ("starting", "serving"):
+            registered.siblings[registered] = None
+        if state == "serving":
+            generation = self._rebuilder().changing(registered).build(self.current.missing)
+            for fault in generation.faults:
+                if fault.transform is registered:  # it never worked, so it is the caller's error
+                    del registered.siblings[registered]
+                    raise fault.error
+            self.publish(generation)
 
-    def rehooked(self, point: HookPoint[Any], owner: Version) -> Generation:
-        """As `rebuilt`, where only one version's hooks at one point have changed."""
-        hooks, ranks = {**self.current.hooks}, self.current.ranks
-        handlers = hooks[point] = [*hooks.get(point, ())]
-        start, end = (find(handlers, ranks[owner], key=lambda it: ranks[it.owner]) for find in (bisect_left, bisect))
-        handlers[start:end] = owner.hooks[point]
-        if not hooks[point]:
-            del hooks[point]
-        return evolve(self.current, hooks=hooks)
+    def dispose(self, registered: Transform | Handler) -> None:
+        """Undo `register`. A version that has ceased to serve stays as the generations that have it know it."""
+        state = registered.owner.state
+        if state in ("starting", "serving"):
+            del registered.siblings[registered]
+        if state == "serving":
+            self.publish(self._rebuilder().changing(registered).build(self.current.missing))
+
+    def _rebuilder(self) -> Builder:
+        return self.builder(self.current.versions, self.current.given)
 
     def publish(self, generation: Generation, retired: Sequence[Version] = ()) -> None:
         """Make a generation the current one. The `retired` versions stay open for the older ones that have them."""
         previous, self.current = self.current, generation
+        self._drafts.clear()
         generation.number = previous.number + 1
         generation.users = self._context.run(CountedScope, f"generation {generation.number}")
         generation.stopped = frozenset(filter(generation.reaches, (*previous.stopped, *retired)))
@@ -200,7 +197,7 @@ class Registry:
             before, after = previous[domain], generation[domain]
             if before is not after:
                 after.commit()
-                if self._events.heard and (before.records != after.records or before.default != after.default):
+                if self._events.heard and after.differs_from(before):
                     self._events.emit(DomainChanged(here, domain.name))
         degraded = {fault.owner for fault in previous.faults}
         for fault in generation.faults:

@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextvars import copy_context
 from functools import cached_property
+from itertools import count
 from types import coroutine
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
-from attrs import define
+from attrs import Factory, define
 
 from plugscope.log import logger, trace
 from plugscope_api import Domain, HookPoint, HostClosed, PluginClosed, PluginDefect, PluginDegraded
@@ -40,6 +41,10 @@ if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
 _LAST_EVENTS_SECONDS = 1
+_numbers = count()
+
+Ranks = Mapping["Version", int]
+"""Each version's place among those of a generation."""
 
 
 @define(eq=False)
@@ -47,10 +52,21 @@ class Transform:
     """A function with which a version edits a domain."""
 
     owner: Version
+    domain: Domain[Any, Any]
     fn: Callable[[Any], Any]
     line: Line
+    number: int = Factory(_numbers.__next__)
     edits: Sequence[Edit] = ()
     """What it did the last time that it ran to its end and was published."""
+
+    @property
+    def siblings(self) -> dict[Any, None]:
+        """Its version's transforms of its domain."""
+        return self.owner.transforms.setdefault(self.domain, {})
+
+    def is_in(self, ranks: Ranks) -> bool:
+        """Whether it belongs in a generation of these versions."""
+        return self.owner in ranks and self in self.siblings
 
 
 @define(eq=False)
@@ -58,8 +74,24 @@ class Handler:
     """A function with which a version hooks a point."""
 
     owner: Version
+    point: HookPoint[Any]
     fn: Callable[[Any], Any]
     line: Line
+    number: int = Factory(_numbers.__next__)
+
+    @property
+    def siblings(self) -> dict[Any, None]:
+        """Its version's hooks at its point."""
+        return self.owner.hooks.setdefault(self.point, {})
+
+    def is_in(self, ranks: Ranks) -> bool:
+        """Whether it belongs in a generation of these versions."""
+        return self.owner in ranks and self in self.siblings
+
+
+def place_of(registered: Transform | Handler, ranks: Ranks) -> tuple[int, int]:
+    """Transforms and hooks run in the order of their plugins' rank, and then of registration."""
+    return ranks[registered.owner], registered.number
 
 
 class Version:
@@ -87,8 +119,8 @@ class Version:
         self.state: Literal["starting", "serving", "retired", "closing", "closed"] = "starting"
         self.scope = parent.child(self.id, deadline=timeouts.cleanup, on_crash=self._crashed)
         self.environment = Environment(services, self.scope)
-        self.transforms: dict[Domain[Any, Any], list[Transform]] = {}
-        self.hooks: dict[HookPoint[Any], list[Handler]] = {}
+        self.transforms: dict[Domain[Any, Any], dict[Transform, None]] = {}
+        self.hooks: dict[HookPoint[Any], dict[Handler, None]] = {}
 
         self.uses: Sequence[Use] = ()
         self.offers: Sequence[object] = ()
