@@ -1,4 +1,4 @@
-"""python -m benchmarks [MODULE ...] [--json] [--trio]
+"""python -m benchmarks [MODULE ...] [--json] [--cpu] [--trio]
 python -m benchmarks growth [SCENARIO ...] [--json] [--cpu]
 """
 
@@ -7,16 +7,14 @@ import importlib
 import json
 import os
 import platform
-import resource
-import time
 
 import anyio
 import attrs
 
 from . import growth
-from .harness import measure
+from .harness import clock, measure
 
-WITH_PEERS = ("loop", "calls", "hooks", "runtime")
+WITH_PEERS = ("loop", "calls", "hooks", "services", "rounds", "runtime")
 
 # No peer reports home or looks for a newer version.
 os.environ.update(
@@ -34,15 +32,10 @@ async def beside_peers(names):
             yield await measure(row)
 
 
-async def at_two_sizes(names, clock):
+async def at_two_sizes(names):
     for name in names:
         for result in await growth.measure(*growth.SCENARIOS[name], clock):
             yield result
-
-
-def cpu_seconds() -> float:
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 async def report(results, method: dict[str, str], as_json: bool) -> None:
@@ -65,17 +58,17 @@ def main() -> None:
     )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--trio", action="store_true", help="not for growth, which uses asyncio-only libraries")
-    parser.add_argument("--cpu", action="store_true", help="for growth: CPU time here and in children that have ended")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, here and in children that have ended")
     arguments = parser.parse_intermixed_args()
     growing = arguments.names[:1] == ["growth"]
     names, known = (arguments.names[1:], growth.SCENARIOS) if growing else (arguments.names, WITH_PEERS)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no {unknown[0]!r}: choose from {', '.join(known)}")
-    if arguments.trio if growing else arguments.cpu:
-        parser.error("--cpu goes only with growth, and --trio only without it")
-    clock = cpu_seconds if arguments.cpu else time.perf_counter
+    if growing and arguments.trio:
+        parser.error("--trio does not go with growth")
+    clock.cpu = arguments.cpu
     method = {"loop": "trio" if arguments.trio else "asyncio", "clock": "cpu" if arguments.cpu else "wall"}
-    results = at_two_sizes(names or known, clock) if growing else beside_peers(names or known)
+    results = at_two_sizes(names or known) if growing else beside_peers(names or known)
     anyio.run(report, results, method, arguments.json, backend=method["loop"])
 
 

@@ -4,6 +4,7 @@ Each module with peers has `async def rows()`, which yields a Row while whatever
 """
 
 import gc
+import resource
 import statistics
 import tempfile
 import time
@@ -12,13 +13,28 @@ from contextlib import asynccontextmanager
 
 from attrs import Factory, frozen
 
-from plugscope import Host
+import plugscope
 
 Runner = Callable[[int], Awaitable[float | None]]
 """Does the work `n` times and asserts that the result is right. It may return the seconds that count, if not all do."""
 
 ROUNDS = 7
 ROUND_SECONDS = 0.05
+
+
+class Clock:
+    """The seconds that count: those on the wall or, with `cpu`, those of this process and its ended children."""
+
+    cpu = False
+
+    def __call__(self) -> float:
+        if not self.cpu:
+            return time.perf_counter()
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
+
+
+clock = Clock()
 
 
 @frozen
@@ -53,8 +69,16 @@ class Measured:
 async def hosting(plugins=(), **options):
     """A Host and a Location in an empty directory."""
     with tempfile.TemporaryDirectory() as directory:
-        async with Host.open(plugins=plugins, **{"store": ":memory:", "watch": False, **options}) as host:
+        async with plugscope.Host.open(plugins=plugins, **{"store": ":memory:", "watch": False, **options}) as host:
             yield host, await host.location(directory)
+
+
+@asynccontextmanager
+async def kernel(plugins=(), **options):
+    """A Kernel and a Location of it."""
+    with tempfile.TemporaryDirectory() as data:
+        async with plugscope.Kernel.open("bench", plugins=plugins, data=data, watch=False, **options) as opened:
+            yield opened, await opened.location()
 
 
 async def measure(row: Row) -> Measured:
@@ -79,6 +103,6 @@ async def _calibrate(runner: Runner) -> int:
 
 
 async def _time(runner: Runner, count: int) -> float:
-    began = time.perf_counter()
+    began = clock()
     counted = await runner(count)
-    return time.perf_counter() - began if counted is None else counted
+    return clock() - began if counted is None else counted

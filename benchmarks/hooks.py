@@ -1,6 +1,5 @@
 """Hook dispatch and plugin start-up, beside pluggy."""
 
-import time
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 
@@ -9,7 +8,7 @@ from attrs import define
 
 from plugscope_api import HookPoint, Plugin
 
-from .harness import Row, hosting
+from .harness import Row, clock, hosting
 
 spec, implementation = pluggy.HookspecMarker("bench"), pluggy.HookimplMarker("bench")
 
@@ -152,9 +151,9 @@ async def rows() -> AsyncIterator[Row]:
     async def start_all(times):
         seconds = 0.0
         for _ in range(times):
-            began = time.perf_counter()
+            began = clock()
             async with hosting(plugins):
-                seconds += time.perf_counter() - began
+                seconds += clock() - began
         return seconds
 
     async with hosting(plugins) as (host, _):

@@ -7,7 +7,6 @@ timed. On a file all use WAL with synchronous=FULL, and store each step before t
 import itertools
 import sqlite3
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
@@ -20,7 +19,7 @@ from attrs import define, frozen
 from plugscope import Host
 from plugscope_api import Model, ModelReply, Plugin, Provider, Text, Tool, ToolUse, WireProtocol
 
-from .harness import ROUNDS, Row
+from .harness import ROUNDS, Row, clock
 
 SHORT_SECONDS = 0.5
 FULL = 2  # PRAGMA synchronous
@@ -177,11 +176,11 @@ async def timing(contender, steps, tools, on_file):
     """Gives a Runner. A contender stays open for all of a row's rounds, as it would in a service."""
 
     async def runner(times, length=steps):
-        began = time.perf_counter()
+        began = clock()
         for _ in range(times):
             script.step, script.total = steps - length, 0
             assert (await run(), script.step, script.total) == ("done", steps, 3 * (length - 1))
-        return time.perf_counter() - began
+        return clock() - began
 
     script = Script(steps, tools)
     with tempfile.TemporaryDirectory() as directory:

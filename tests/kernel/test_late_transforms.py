@@ -54,7 +54,12 @@ async def test_a_late_transform_never_brings_back_what_a_replay_has_changed(tmp_
         await notes.transform(lambda editor: editor.list() or editor.add(Note(data[0])))
         data[0] = "new"
         if replay == "round":
-            await host.register(Plugin.define("other")(lambda ctx: ctx.domain(NOTES).transform(lambda editor: None)))
+
+            @Plugin.define("other")
+            async def other(ctx):
+                await ctx.domain(NOTES).transform(lambda editor: None)
+
+            await host.register(other)
         else:
             await (notes.reload() if replay == "reload" else idle.dispose())
         await notes.transform(adding("late"))
