@@ -246,3 +246,11 @@ async def test_an_embedders_own_domain_and_hook_point(tmp_path):
         assert await here.fire(saving, Saving("a")) == Saving("a.txt")
         with pytest.raises(PermissionError):
             await here.fire(saving, Saving("secret"))
+
+
+async def test_a_built_in_record_that_is_edited_in_place_is_no_other_hosts(tmp_path):
+    for _ in range(2):
+        async with opened(tmp_path) as (_, here):
+            headers = (await here.provider.get("openai")).headers
+            assert headers == {}
+            headers["edited"] = "in place"

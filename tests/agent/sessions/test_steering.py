@@ -116,6 +116,24 @@ async def test_a_note_runs_nothing_and_is_shown_to_the_next_request(tmp_path):
             await here.session.note("ses_none", "noted")
 
 
+@pytest.mark.parametrize("waits", ["in a tool that goes on to call it", "for an answer"])
+async def test_new_rules_bind_a_call_that_had_yet_to_be_allowed(tmp_path, waits):
+    async def forbid(*_):
+        await here.session.set_rules(session.id, [Rule("say", "*", "deny")])
+        return "once"
+
+    async def outer(input, call):
+        await forbid()
+        return (await call.tool("say")).content
+
+    fake = Fake([use("say" if waits == "for an answer" else "outer")], "done")
+    tools = giving(saying("said"), Tool(name="outer", execute=outer))
+    async with opened(tmp_path, fake.plugin, tools, ask=forbid) as (_, here):
+        session = await here.session.create(rules=[Rule("say", "*", "ask" if waits == "for an answer" else "allow")])
+        await here.session.prompt(session.id, "go")
+        assert await statuses(here, session) == (["denied"], ["completed"])
+
+
 async def test_new_rules_bind_a_call_that_the_model_was_already_writing(tmp_path):
     def setting(*rules):
         async def reply(request):

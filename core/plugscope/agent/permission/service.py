@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import cache
 from os import DirEntry, urandom
 from pathlib import Path
@@ -51,12 +51,16 @@ class Permissions:
         self._pending = Pending(events, Questions(database, events.location))
         # No plugin's id has a space, so none can reach these values by taking the name.
         self._saved = Saved(Values(database, "saved permissions", events.location, "location"))
+        self.rules_of: Callable[[str], Awaitable[tuple[Rule, ...] | None]] | None = None
+        """Gives the rules that a session has now, if it exists. The sessions set it, since they are built on this."""
         self._generation = -1
         self._books: dict[object, Rulebook] = {}
         self._paths: Paths | None = None
 
     async def check(self, tool: str, accesses: Sequence[Access], call: ToolCall) -> None:
         """Return if every access is allowed, and raise Denied if not."""
+        if call.parent_id is not None:
+            await self._catch_up(call)
         allowed = self._book(call.origin).allowed
         for access in accesses:
             if access.opaque or access.aliases or (access.action, access.resource) not in allowed:
@@ -69,10 +73,17 @@ class Permissions:
             decisions = await self._evaluate(tool, decisions, call)
         if needs := [each for each in decisions if each.effect == "ask" and not await self._saved.covers(each)]:
             await self._ask(tool, needs, call)
+            await self._catch_up(call)
             # An answer can take hours, in which a rule may be added or a link may come to lead elsewhere.
             judged = {(each.action, each.resource) for each in decisions}
             if any((each.action, each.resource) not in judged for each in self._decide(tool, accesses, call.origin)):
                 raise Denied(f"A path for {tool} came to lead elsewhere while the question was open. Try again.")
+
+    async def _catch_up(self, call: ToolCall) -> None:
+        """Give a call its session's rules as they are now, and not as they were when its step began."""
+        if call.session_id is not None and self.rules_of is not None:
+            rules = await self.rules_of(call.session_id)
+            call.origin = call.origin if rules is None else evolve(call.origin, rules=rules)  # type: ignore[misc]
 
     def readable(self, origin: Origin) -> Callable[[DirEntry[str]], bool]:
         """A test, for any thread, of whether the rules let a file be read without asking. Searches skip the rest."""

@@ -89,6 +89,10 @@ class Catalog:
         values = (agent, model, _tidy(title), switched, self._location, id)
         return await self._change(await self.require(id), (update, values))
 
+    async def rules_of(self, id: str) -> tuple[Rule, ...] | None:
+        """All that bind a session now, or None if it has gone."""
+        return None if (session := await self.get(id)) is None else session.rules
+
     async def set_rules(self, session: Session, rules: tuple[Rule, ...]) -> Session:
         """Replace a session's own rules, which bind its descendants too."""
         update = f"UPDATE plugscope_sessions SET lineage = ? WHERE id = ? RETURNING {_COLUMNS}"

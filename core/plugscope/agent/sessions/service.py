@@ -34,6 +34,7 @@ from plugscope_runtime import Gen, Need, effect, layer, need
 
 from ..models import Models
 from ..models.media import checked_image
+from ..permission import Permissions
 from ..tools import ToolPath
 from .catalog import Catalog, origin_in
 from .claims import Claim
@@ -322,11 +323,13 @@ _Needs = Need[Registry] | Need[EventBus] | Need[ToolPath] | Need[Models] | Need[
 
 
 @effect
-def _build() -> Gen[Sessions, Never, _Needs]:
+def _build() -> Gen[Sessions, Never, _Needs | Need[Permissions]]:
     registry, events = (yield from need(Registry)), (yield from need(EventBus))
     models, database = (yield from need(Models)), (yield from need(Database))
     tools = yield from need(ToolPath)
-    services = Services(registry, events, tools, models, Catalog(database, events), TextGenerator(registry, models))
+    catalog = Catalog(database, events)
+    (yield from need(Permissions)).rules_of = catalog.rules_of
+    services = Services(registry, events, tools, models, catalog, TextGenerator(registry, models))
     return Sessions(database, (yield from need(Heartbeat)), (yield from need(Work)), services)
 
 

@@ -128,11 +128,11 @@ def _adding(id: str, *vendors: Provider) -> Plugin:
 
 
 def _addressed(vendor: Provider) -> Provider:
-    if not (url := os.environ.get(f"{vendor.id.upper().replace('-', '_')}_BASE_URL", "").strip()):
-        return vendor
-    if vendor.id == "anthropic":  # its SDK's variable leaves out the /v1 that a baseURL has
+    """A copy, so that a plugin that edits one in place changes no other Host's."""
+    url = os.environ.get(f"{vendor.id.upper().replace('-', '_')}_BASE_URL", "").strip()
+    if url and vendor.id == "anthropic":  # its SDK's variable leaves out the /v1 that a baseURL has
         url = url.rstrip("/").removesuffix("/v1") + "/v1"
-    return evolve(vendor, base_url=url)
+    return evolve(vendor, base_url=url or vendor.base_url, headers={**vendor.headers}, body={**vendor.body})
 
 
 PLUGINS = (protocols, *(_adding(vendor.id, vendor) for vendor in _MAIN), _adding("others", *_OTHERS))
