@@ -32,6 +32,25 @@ async def main():
 asyncio.run(main())
 """
 
+FIRST_HOOK = """
+import asyncio
+from plugscope import Kernel
+from plugscope_api import HookPoint, Plugin
+
+POINT = HookPoint("point", list)
+
+@Plugin.define("bench")
+async def plugin(ctx):
+    await ctx.hook(POINT, lambda heard: heard.append("hello"))
+
+async def main():
+    async with Kernel.open("bench", plugins=[plugin]) as kernel:
+        here = await kernel.location()
+        assert await here.fire(POINT, []) == ["hello"]
+
+asyncio.run(main())
+"""
+
 
 @dataclass
 class Item:
@@ -108,3 +127,5 @@ async def rows() -> AsyncIterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         peer = {"importing pydantic_ai": process("import pydantic_ai", folder)}
         yield Row("new process: import, open a Host, call a tool", process(FIRST_CALL, folder), peer, 3)
+        host = {"the same with a Host": process(FIRST_CALL, folder)}
+        yield Row("new process: import, open a Kernel, fire a hook", process(FIRST_HOOK, folder), host, 1.5)

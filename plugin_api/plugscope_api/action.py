@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Never
 
 from plugscope_runtime import Effect
-from plugscope_runtime.lowlevel import get_ambient
+from plugscope_runtime.lowlevel import get_ambient, waiting
+
+from .operation import Errors
 
 __all__ = ["NeverRan"]
 
@@ -32,22 +34,29 @@ last_dropped: ContextVar[NeverRan | None] = ContextVar("plugscope.dropped", defa
 
 
 class Action(Effect[Any, Any, Never]):
-    """What every method of a Context or a Location returns. `line` is where its caller called that method."""
+    """What every method of a Context or a Location returns."""
 
-    __slots__ = ("_environment", "_report", "line")
+    __slots__ = ("_environment", "_errors", "_file", "_number", "_report")
 
-    def __init__(self, report: Callable[[NeverRan], None], fn: Callable[..., Any], *args: Any) -> None:
-        super().__init__(fn, args, {})
+    def __init__(
+        self, report: Callable[[NeverRan], None], errors: Errors, fn: Callable[..., Any], args: tuple[Any, ...]
+    ) -> None:
+        self._fn, self._args, self._kwargs, self._errors = fn, args, {}, errors
         self._report: Callable[[NeverRan], None] | None = report
         self._environment = get_ambient()
         frame = sys._getframe(3)  # above `action`, and the method that called that
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("plugscope_api."):
+        while frame.f_globals.get("__name__", "").startswith("plugscope_api.") and frame.f_back:
             frame = frame.f_back
-        self.line = Line(frame.f_code.co_filename, frame.f_lineno)
+        self._file, self._number = frame.f_code.co_filename, frame.f_lineno
+
+    @property
+    def line(self) -> Line:
+        """Where its caller called that method."""
+        return Line(self._file, self._number)
 
     def __iter__(self) -> Generator[Any, Any, Any]:
         self._report = None
-        return self._fn(*self._args)
+        return waiting(self._fn(*self._args), self._errors)
 
     def _excuse(self) -> None:
         self._report = None

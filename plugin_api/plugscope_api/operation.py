@@ -11,12 +11,12 @@ the type checker holds to the same names, arguments and errors.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from functools import cached_property, wraps
 from typing import Any, Never, ParamSpec, Protocol, TypeVar, get_args, get_type_hints, overload
 
 from plugscope_runtime import Effect
-from plugscope_runtime.lowlevel import lazy, waiting
+from plugscope_runtime.lowlevel import waiting
 
 __all__ = ["after_setup", "implementation", "remote"]
 
@@ -90,9 +90,12 @@ def implementation(*errors: type[Exception]) -> _Implements[Any]:
     """
 
     def decorate(method: Callable[..., Awaitable[Any]]) -> Callable[..., Effect[Any, Any, Never]]:
+        def steps(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            return waiting(method(*args, **kwargs), errors)
+
         @wraps(method)
         def describe(*args: Any, **kwargs: Any) -> Effect[Any, Any, Never]:
-            return lazy(lambda: waiting(method(*args, **kwargs), errors))
+            return Effect(steps, args, kwargs)
 
         return describe
 

@@ -9,7 +9,6 @@ from inspect import iscoroutinefunction, isfunction, isgeneratorfunction
 from typing import Any, ClassVar, Generic, Never, Protocol, Self, TypeVar, overload
 
 from plugscope_runtime import Effect, Op
-from plugscope_runtime.lowlevel import waiting
 
 from .action import Action, Line
 from .domain import PLAIN_TRANSFORM, Domain, Rec, suggest
@@ -27,7 +26,7 @@ Registered = Effect[Registration, Never, Never]
 
 def action(port: Reporter, errors: Errors, fn: Callable[..., Awaitable[Any]], *args: Any) -> Action:
     """The effect of calling an async function, with `errors` as its typed failures."""
-    return Action(port.report, _call, errors, fn, args)
+    return Action(port.report, errors, fn, args)
 
 
 def registration(port: Port, register: Callable[..., Awaitable[Any]], *args: Any) -> Action:
@@ -36,10 +35,6 @@ def registration(port: Port, register: Callable[..., Awaitable[Any]], *args: Any
     made = action(port, (), lambda: register(*args, line))
     line = made.line
     return made
-
-
-def _call(errors: Errors, fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> Generator[Any, Any, Any]:
-    return waiting(fn(*args), errors)
 
 
 class Surface:

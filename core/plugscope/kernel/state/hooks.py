@@ -21,7 +21,7 @@ def run_hooks(point: HookPoint[Any], handlers: Iterable[Handler], event: object)
     for handler in handlers:
         try:
             result = yield from handler.owner.call(handler.fn, event)
-            if isinstance(result, Exception):  # a result is ignored, so this guard would let everything through
+            if result is not None and isinstance(result, Exception):  # ignored, it would let everything through
                 raise TypeError(f"a hook returned a {type(result).__name__}: raise it instead")
         except BaseException as error:
             if isinstance(error, (*point.errors, GeneratorExit)) or is_interruption(error):

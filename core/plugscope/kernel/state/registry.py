@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -68,14 +68,13 @@ class Registry:
         """Whether firing a point could do anything: a hot path can skip building its event."""
         return point in self.current.hooks or bool(self.current.missing)
 
-    async def fire(self, point: HookPoint[Ev], event: Ev, *, seconds: float | None = None) -> Ev:
+    def fire(self, point: HookPoint[Ev], event: Ev, *, seconds: float | None = None) -> Awaitable[Ev]:
         """Run the newest generation's hooks, whatever the caller's lease: old rules never apply.
 
         With `seconds`, each hook has so long, and runs though the caller is cancelled. That is for observers.
         """
-        if seconds is not None:
-            return await uninterruptible(wait(self._fire(point, event, seconds)))
-        return await self._fire(point, event, None)
+        firing = self._fire(point, event, seconds)
+        return firing if seconds is None else uninterruptible(wait(firing))
 
     async def _fire(self, point: HookPoint[Ev], event: Ev, seconds: float | None) -> Ev:
         parent = self.parent()

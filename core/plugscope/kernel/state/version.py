@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, S
 from contextvars import copy_context
 from functools import cached_property
 from itertools import count
-from types import coroutine
+from types import CoroutineType, coroutine
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
@@ -174,7 +174,9 @@ class Version:
         dropped_before = last_dropped.get()
         try:
             result = fn(*args)
-            if result is not None and is_pending(result):
+            if type(result) is CoroutineType:
+                result = yield from result  # type: ignore[misc]
+            elif result is not None and is_pending(result):
                 result = yield from steps(result)
         except (SystemExit, asyncio.CancelledError) as error:
             if is_interruption(error) and is_being_cancelled():

@@ -1,0 +1,68 @@
+"""python -m benchmarks.memory
+
+What Locations keep, by tracemalloc after a collection: idle ones, and ones that have been evicted.
+"""
+
+import asyncio
+import gc
+import tempfile
+import tracemalloc
+
+from plugscope_api import HookPoint, Plugin
+
+from .harness import hosting, kernel
+
+POINT = HookPoint("point", list)
+WARM_UP = 3
+
+
+@Plugin.define("small")
+async def small(ctx):
+    await ctx.hook(POINT, lambda heard: heard.append("small"))
+
+
+@Plugin.define("large")
+async def large(ctx):
+    ballast = bytearray(10 * 2**20)
+    await ctx.hook(POINT, lambda heard: heard.append(len(ballast)))
+
+
+async def measure(work, opened, count, *, evict=False, journal=False):
+    async def visit(number):
+        here = await running.location(directory, workspace=str(number))
+        if journal:
+            await running.journal(here).after(0)
+        assert len(await here.fire(POINT, [])) == 1
+        if evict:
+            assert await running.evict(here)
+
+    async def usage():
+        await running.settled()
+        await asyncio.sleep(1)  # journals write in batches
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], len(asyncio.all_tasks())
+
+    with tempfile.TemporaryDirectory() as directory:
+        async with opened as (running, _):
+            for number in range(-WARM_UP, 0):
+                await visit(number)
+            tracemalloc.start()
+            before = await usage()
+            for number in range(count):
+                await visit(number)
+            size, tasks = (now - then for now, then in zip(await usage(), before, strict=True))
+            tracemalloc.stop()
+    each = size / count / 1000
+    print(f"{count:,} {work}: {size / 2**20:,.2f} MiB, {each:,.1f} KB each, {tasks} tasks", flush=True)
+
+
+async def main():
+    await measure("idle Locations of a Kernel, with one plugin (target 30 KB)", kernel([small]), 200)
+    await measure("idle Locations of a Host", hosting([small]), 30)
+    await measure("evicted Locations of a Host, whose plugin holds 10 MiB", hosting([large]), 30, evict=True)
+    journaled = hosting([small])
+    await measure("evicted Locations of a Host, with journals", journaled, 2000, evict=True, journal=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
