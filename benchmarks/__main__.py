@@ -5,6 +5,7 @@ python -m benchmarks growth [SCENARIO ...] [--json] [--cpu]
 import argparse
 import importlib
 import json
+import logging
 import os
 import platform
 
@@ -66,6 +67,7 @@ def main() -> None:
         parser.error(f"there is no {unknown[0]!r}: choose from {', '.join(known)}")
     if growing and arguments.trio:
         parser.error("--trio does not go with growth")
+    logging.getLogger("plugscope").setLevel(logging.ERROR)  # some plugins fail or wait on purpose
     clock.cpu = arguments.cpu
     method = {"loop": "trio" if arguments.trio else "asyncio", "clock": "cpu" if arguments.cpu else "wall"}
     results = at_two_sizes(names or known) if growing else beside_peers(names or known)

@@ -27,12 +27,12 @@ async def large(ctx):
     await ctx.hook(POINT, lambda heard: heard.append(len(ballast)))
 
 
-async def measure(work, opened, count, *, evict=False, journal=False):
+async def measure(work, opened, count, *, hooks=1, evict=False, journal=False):
     async def visit(number):
         here = await running.location(directory, workspace=str(number))
         if journal:
             await running.journal(here).after(0)
-        assert len(await here.fire(POINT, [])) == 1
+        assert len(await here.fire(POINT, [])) == hooks
         if evict:
             assert await running.evict(here)
 
@@ -57,7 +57,8 @@ async def measure(work, opened, count, *, evict=False, journal=False):
 
 
 async def main():
-    await measure("idle Locations of a Kernel, with one plugin (target 30 KB)", kernel([small]), 200)
+    await measure("idle Locations of a Kernel", kernel(), 200, hooks=0)
+    await measure("idle Locations of a Kernel, with one plugin", kernel([small]), 200)
     await measure("idle Locations of a Host", hosting([small]), 30)
     await measure("evicted Locations of a Host, whose plugin holds 10 MiB", hosting([large]), 30, evict=True)
     journaled = hosting([small])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from attrs import frozen
 
@@ -19,9 +20,16 @@ class Page:
 
 
 PAGES = Domain("page", Page)
+
+
+def tool(id):
+    return Tool(name=id, execute=lambda input, call: id)
+
+
 KINDS = {
     "Kernel": (kernel, PAGES, Page),
-    "Host": (hosting, TOOLS, lambda id: Tool(name=id, execute=lambda input, call: id)),
+    "Host": (partial(hosting, config={"plugins": ["-plugscope.codemode"]}), TOOLS, tool),
+    "Host with Code Mode": (hosting, TOOLS, tool),  # its transform lists all the tools, so it runs on every change
 }
 
 

@@ -293,7 +293,7 @@ class Round:
             if move.running is not None:
                 move.running.start_background()
         for version in in_turn:
-            if version.users.users:
+            if version.users and version.users.users:
                 version.users.retire()
             else:
                 await version.close()

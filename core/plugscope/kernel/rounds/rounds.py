@@ -145,11 +145,12 @@ class Rounds:
 
     async def settled(self) -> None:
         """Wait for the rounds under way, and for the old versions that nothing uses any more to close."""
+        alive = self._launcher.alive.values()
         while True:
             if self._writer is not None and self._writer.exit is None:
                 await self._writer.done.wait()
-            elif closing := [each for own in self._launcher.alive.values() for each in own if each.users.closing]:
-                await closing[0].users.wait_closed()
+            elif closing := [each.users for own in alive for each in own if each.users and each.users.closing]:
+                await closing[0].wait_closed()
             else:
                 return
 

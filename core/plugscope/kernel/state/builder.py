@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple, TypeVar
@@ -30,10 +30,8 @@ class Draft(NamedTuple):
     table: Table
     versions: Sequence[Version]
     ranks: Ranks
-    changed: set[Transform]
-    """How its transforms differ from the published ones."""
-    reader: Version
-    """Whose setup was under way, so that its transforms may do otherwise by now."""
+    stale: set[Transform]
+    """Those registered or disposed of since; and the reader's own, which may do otherwise once its setup is over."""
 
 
 class Builder:
@@ -54,8 +52,6 @@ class Builder:
         self._caller = caller
         self._ranks = previous.ranks if versions is previous.versions else dict(zip(versions, count()))
         self._went, self._came = _difference(previous.versions, versions, previous.ranks, self._ranks)
-        self._changed = _gather(version.transforms for version in (*self._went, *self._came))
-        self._handlers = _gather(version.hooks for version in (*self._went, *self._came))
         self._reloaded: Collection[AnyDomain] = ()
         self._drafts: dict[AnyDomain, Draft] = {}
         self._reader: Version | None = None
@@ -63,10 +59,19 @@ class Builder:
         self._replaying: list[AnyDomain] = []
         self._met_a_circle = False
 
+    @cached_property
+    def _transforms(self) -> dict[AnyDomain, dict[Transform, None]]:
+        """Those that have come or gone."""
+        return _gather(version.transforms for version in (*self._went, *self._came))
+
+    @cached_property
+    def _handlers(self) -> dict[HookPoint[Any], dict[Handler, None]]:
+        return _gather(version.hooks for version in (*self._went, *self._came))
+
     def changing(self, registered: Transform | Handler) -> Builder:
         """Take in what a version of both generations has registered, or disposed of."""
         if isinstance(registered, Transform):
-            self._changed[registered.domain] = {registered: None}
+            self._transforms[registered.domain] = {registered: None}
         else:
             self._handlers[registered.point] = {registered: None}
         return self
@@ -83,7 +88,7 @@ class Builder:
 
     def build(self, missing: Sequence[str]) -> Generation:
         """The generation, without the `missing` required plugins."""
-        for domain in (*self._previous.tables, *self._changed):
+        for domain in (*self._previous.tables, *self._transforms):
             self.table(domain)
         if self._met_a_circle:  # who is at fault depends on where the replay began, so begin as a cold start would
             self._tables, self._reloaded = dict(self._given), _gather(each.transforms for each in self._versions)
@@ -106,15 +111,15 @@ class Builder:
         return self._tables[domain]
 
     def _refresh(self, domain: AnyDomain) -> Table:
-        old, changed = self._previous[domain], self._changed.get(domain, {})
+        old = self._previous[domain]
         if (draft := self._drafts.get(domain)) is None:
-            table = self._replay(domain, old, self._previous.ranks, changed)
+            table = self._replay(domain, old, self._previous.ranks, self._transforms.get(domain, ()))
         else:
             went, came = _difference(draft.versions, self._versions, draft.ranks, self._ranks)
-            again = _gather(version.transforms for version in (*went, *came, draft.reader)).get(domain, {})
-            table = self._replay(domain, draft.table, draft.ranks, {*again, *(draft.changed ^ changed.keys())})
+            changed = draft.stale.union(*(version.transforms.get(domain, ()) for version in (*went, *came)))
+            table = self._replay(domain, draft.table, draft.ranks, changed)
         if self._reader is not None:
-            self._drafts[domain] = Draft(table, self._versions, self._ranks, {*changed}, self._reader)
+            self._drafts[domain] = Draft(table, self._versions, self._ranks, {*self._reader.transforms.get(domain, ())})
         if table is not old and domain.guarded and any(fault.owner.state != "starting" for fault in table.faults):
             faults = [*table.faults, *self._left_out(domain, table.faults[0])]
             return evolve(old, read=table.read, faults=faults, ran=(), touched=())
@@ -144,7 +149,7 @@ class Builder:
             f"the {domain.name} domain takes no changes, because a transform of {cause.owner.id} raised {cause.error!r}"
         )
         moved = {*self._went}
-        new = (each for each in self._changed.get(domain, ()) if each.is_in(self._ranks) and each.owner not in moved)
+        new = (each for each in self._transforms.get(domain, ()) if each.is_in(self._ranks) and each.owner not in moved)
         return [Fault(each, error) for each in new if each.owner.id not in degraded]
 
     def _hooks(self) -> Mapping[HookPoint[Any], Sequence[Handler]]:

@@ -20,6 +20,7 @@ A = TypeVar("A")
 AnyDomain = Domain[Any, Any]
 
 _MAX_DERIVED = 256
+_NO_HISTORY = History()
 
 
 class Fault(NamedTuple):
@@ -41,7 +42,7 @@ class Table:
     records: Mapping[str, Any] = Factory(dict)
     entries: Mapping[str, Entry] = Factory(dict)
     default: str | None = None
-    past: History = Factory(History)
+    past: History = _NO_HISTORY
     read: Mapping[AnyDomain, Table | None] = Factory(dict)
     """The other domains, as its transforms found them."""
     faults: Sequence[Fault] = ()

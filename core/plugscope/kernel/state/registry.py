@@ -145,24 +145,26 @@ class Registry:
 
     def register(self, registered: Transform | Handler) -> None:
         """Add to what a version has registered. If that serves, publish it, or raise what its transform does."""
-        state = registered.owner.state
-        if state in ("starting", "serving"):
+        if registered.owner.state in ("starting", "serving"):
             registered.siblings[registered] = None
-        if state == "serving":
-            generation = self._rebuilder().changing(registered).build(self.current.missing)
-            for fault in generation.faults:
-                if fault.transform is registered:  # it never worked, so it is the caller's error
-                    del registered.siblings[registered]
-                    raise fault.error
-            self.publish(generation)
+            self._take_in(registered)
 
     def dispose(self, registered: Transform | Handler) -> None:
         """Undo `register`. A version that has ceased to serve stays as the generations that have it know it."""
-        state = registered.owner.state
-        if state in ("starting", "serving"):
+        if registered.owner.state in ("starting", "serving"):
             del registered.siblings[registered]
-        if state == "serving":
-            self.publish(self._rebuilder().changing(registered).build(self.current.missing))
+            self._take_in(registered)
+
+    def _take_in(self, changed: Transform | Handler) -> None:
+        if changed.owner.state == "serving":
+            generation = self._rebuilder().changing(changed).build(self.current.missing)
+            for fault in generation.faults:
+                if fault.transform is changed:  # it never worked, so it is the caller's error
+                    del changed.siblings[changed]
+                    raise fault.error
+            self.publish(generation)
+        elif isinstance(changed, Transform) and changed.domain in self._drafts:
+            self._drafts[changed.domain].stale.add(changed)
 
     def _rebuilder(self) -> Builder:
         return self.builder(self.current.versions, self.current.given)
@@ -180,8 +182,7 @@ class Registry:
         for old in self._old:
             for version in retired:
                 if version in old.ranks:
-                    version.users.hold()
-                    old.users.defer(version.users.release)
+                    old.users.defer(version.hold())
         self._events.listeners = [handler.fn for handler in generation.hooks.get(EVENTS, ())]
         self._announce(previous, generation)
 

@@ -137,8 +137,8 @@ class Version:
         self.has_run = self.has_served = False
         self.crash: BaseException | None = None
         """What ended one of its tasks."""
-        self.users = CountedScope(f"the users of {self.id}")
-        self.users.defer(lambda: None if self.state == "closed" else self._close_unused())
+        self.users: CountedScope | None = None
+        """Counts its users, from the first one on. Most versions never have any."""
 
         self._events = events
         self._timeouts = timeouts
@@ -147,6 +147,7 @@ class Version:
         self._published, self._closed = Latch(), Latch()
         self._background: dict[object, Fiber[Any, Any]] = {}
         self._deliveries: dict[Stream, Fiber[Any, Any]] = {}
+        self._releases: list[Callable[[], None]] = []  # of its providers
         candidate.hold()
 
     @cached_property
@@ -162,7 +163,7 @@ class Version:
     @property
     def stopped(self) -> bool:
         """Whether it has begun to close, so that none of its callbacks may be called."""
-        return self.state in ("closing", "closed") or self.users.closing
+        return self.state in ("closing", "closed") or (self.users is not None and self.users.closing)
 
     @coroutine
     def call(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Generator[Any, Any, Any]:
@@ -196,11 +197,18 @@ class Version:
         next(self.call(lambda: returned.append(fn(*args)), scope=scope), None)
         return returned[0]
 
+    def hold(self) -> Callable[[], None]:
+        """Count one more user. Returns what lets go."""
+        if self.users is None:
+            self.users = run_in(self._context, self._count_users)
+        self.users.hold()
+        return self.users.release
+
     def depend_on(self, providers: Mapping[object, Version]) -> None:
         """Become a user of these versions, so that each closes after this one."""
         self.providers = providers
         for provider in providers.values():
-            provider.users.hold()
+            self._releases.append(provider.hold())
             provider.dependants[self] = None
             self.depth = max(self.depth, provider.depth + 1)
 
@@ -249,11 +257,18 @@ class Version:
         self._closed.set()
         self._on_closed(self)
         self.candidate.release()
-        self.users.retire()
+        if self.users is not None:
+            self.users.retire()
         for provider in self.providers.values():
             provider.dependants.pop(self, None)
-            provider.users.release()
+        for release in self._releases:
+            release()
         return errors
+
+    def _count_users(self) -> CountedScope:
+        users = CountedScope(f"the users of {self.id}")
+        users.defer(lambda: None if self.state == "closed" else self._close_unused())
+        return users
 
     async def _close_unused(self) -> None:
         if self.provided:  # its last dependant is still closing, further up a stack that a long chain would use up
