@@ -56,7 +56,7 @@ class Unwinding:
         """What is off the scope's stack, and not yet at its end."""
         self._scope = scope
         self._exit = exit
-        scope._exit, scope._unwinding = exit, self
+        scope.closing, scope._exit, scope._unwinding = True, exit, self
 
     def start(self) -> None:
         """Take the steps that cannot suspend now, and the rest in a task that no caller's cancellation reaches."""

@@ -53,7 +53,7 @@ class CountedScope(Scope):
         self._context: Context | None = copy_context()  # finalizers must not see the ContextVars of the last user
         self._unattended = False  # whether a release or `retire` began the closing
         self._unused, self._gone = Latch(), Latch()
-        self._running: set[anyio.CancelScope] = set()  # one for each user that is a running effect
+        self._running: dict[anyio.CancelScope, None] = {}  # one for each user that is a running effect
         self._holders: dict[object, Scope] = {}  # the users that are scopes
         if parent is not None:
             parent._adopt(self)
@@ -69,7 +69,8 @@ class CountedScope(Scope):
         if not self.users:
             raise RuntimeError(f"{self.name} was released more often than it was held")
         self.users -= 1
-        self._close_if_unused()
+        if self.retired or self.closing:
+            self._close_if_unused()
 
     def retire(self) -> None:
         """Close as soon as there is no user, which may be now."""
@@ -87,7 +88,7 @@ class CountedScope(Scope):
         outer, stop = ambient.get(), cancel_scope()
         branch = Branch(outer, effect)
         self.hold()
-        self._running.add(stop)
+        self._running[stop] = None
         token = inside.set((*inside.get(), self))
         try:
             with stop:
@@ -103,7 +104,7 @@ class CountedScope(Scope):
             raise
         finally:
             inside.reset(token)
-            self._running.remove(stop)
+            del self._running[stop]
             self.release()
 
     def _pass_hold_to(self, holder: Scope) -> Callable[[], None]:

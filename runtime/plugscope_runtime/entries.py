@@ -19,6 +19,7 @@ from .exits import Cancelled, Crashed, Exit, Succeeded
 from .failures import make_defect
 from .fiber import Fiber
 from .scope import Scope
+from .tasks import current_time
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -162,7 +163,7 @@ class ScopeMap(Generic[K, V]):
             await closing[0]._gone.wait()
 
     def _rest(self, entry: _MapEntry[K, V]) -> None:
-        self._unused[entry] = 0 if self._idle is None else anyio.current_time() + self._idle
+        self._unused[entry] = 0 if self._idle is None else current_time() + self._idle
         self._trim()
         if self._idle is not None and self._timer is None and self._unused and not self.scope.closing:
             self._timer = anyio.CancelScope()
@@ -175,7 +176,7 @@ class ScopeMap(Generic[K, V]):
     async def _expire(self, timer: anyio.CancelScope) -> None:
         with timer:
             while self._unused:
-                if (expiry := next(iter(self._unused.values()))) <= anyio.current_time():
+                if (expiry := next(iter(self._unused.values()))) <= current_time():
                     next(iter(self._unused)).retire()
                 else:
                     await anyio.sleep_until(expiry)

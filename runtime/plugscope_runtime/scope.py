@@ -69,6 +69,8 @@ class Scope:
             raise ValueError(f"{name} needs a deadline of 0 seconds or more, or None, not {deadline}")
         self.name = name
         self.deadline = deadline
+        self.closing = False
+        """Whether closing has begun. It stays true afterwards."""
         self.closed = False
         self._on_crash = on_crash
         self._parent: Scope | None = None
@@ -83,11 +85,6 @@ class Scope:
         self._waiters: tuple[Scope, ...] = ()  # scopes whose own code is waiting for this one to close
         if (tracer := get_tracer()) is not None:
             tracer.created(self)
-
-    @property
-    def closing(self) -> bool:
-        """Whether closing has begun. It stays true afterwards."""
-        return self._exit is not None
 
     def defer(self, fn: Callable[[*Args], object], /, *args: *Args) -> None:
         """Call `fn` when the scope closes, or at once if it has. It may be plain, async or a generator function."""
@@ -274,6 +271,8 @@ class Scope:
             self._stack.pop(ended, None)
         else:
             self._fibers.pop(ended, None)
+            if not self._fibers:
+                self._fibers.clear()  # which frees its table: many a scope runs one task, and then lives long
 
     # Crashes
 
@@ -332,8 +331,9 @@ class Scope:
         return self in seen
 
     def _begin(self, exit: Exit[Any, Any]) -> None:
-        if self._exit is not None:
+        if self.closing:
             return
+        self.closing = True
         self._exit = Crashed(self._errors[0]) if exit is SUCCEEDED and self._errors else exit
         if self._is_empty():
             self._on_closed()

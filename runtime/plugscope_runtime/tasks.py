@@ -30,6 +30,11 @@ def running_trio() -> Any:
     return sys.modules["trio"] if running is not None and running.name == "trio" else None
 
 
+def current_time() -> float:
+    """`anyio.current_time()`, without its search for the running back end."""
+    return trio.current_time() if (trio := running_trio()) else asyncio.get_running_loop().time()
+
+
 def cancel_scope() -> anyio.CancelScope:
     """`anyio.CancelScope()`, without its search for the running back end, which is a fifth of an empty Scope's cost."""
     return _cancel_scope_class(running_trio())()
@@ -150,6 +155,7 @@ class Latch:
         self.is_set = True
         if self._event is not None:
             self._event.set()
+            self._event = None
 
     async def wait(self) -> None:
         """Wait until it is set. If it is already, this does not suspend."""

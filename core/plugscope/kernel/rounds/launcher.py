@@ -58,7 +58,7 @@ class Launcher:
     services: Mapping[str, Mapping[Any, Any]]
     """What is injected into the plugins of each origin."""
     make_context: Callable[[Version, object], BaseContext[Any]]
-    alive: dict[str, dict[Version, None]] = Factory(dict)
+    alive: dict[str, list[Version]] = Factory(dict)
     """The versions of each plugin that have not closed, oldest first."""
 
     async def prepare(self, candidate: Candidate, revision: int) -> Launch:
@@ -67,7 +67,7 @@ class Launcher:
         assert plugin is not None
         services = self.services[candidate.origin]
         version = Version(candidate, revision, services, self.scope, self.events, self.timeouts, self._forget)
-        self.alive.setdefault(version.id, {})[version] = None
+        self.alive.setdefault(version.id, []).append(version)
         launch = Launch(version, self.make_context(version, options))
         try:
             if plugin.layer is not None:
@@ -151,7 +151,7 @@ class Launcher:
             raise Mismatch(f"the options do not match {kind.__name__}: {mismatch}") from None
 
     def _forget(self, version: Version) -> None:
-        del self.alive[version.id][version]
+        self.alive[version.id].remove(version)
         if not self.alive[version.id]:
             del self.alive[version.id]
 

@@ -91,7 +91,9 @@ class Builder:
         for domain in (*self._previous.tables, *self._transforms):
             self.table(domain)
         if self._met_a_circle:  # who is at fault depends on where the replay began, so begin as a cold start would
-            self._tables, self._reloaded = dict(self._given), _gather(each.transforms for each in self._versions)
+            every = [each for version in self._versions for own in version.transforms.values() for each in own]
+            every.sort(key=partial(place_of, ranks=self._ranks))
+            self._tables, self._reloaded = dict(self._given), dict.fromkeys(each.domain for each in every)
             for domain in self._reloaded:
                 self.table(domain)
         tables = {domain: table for domain, table in self._tables.items() if table is not EMPTY}

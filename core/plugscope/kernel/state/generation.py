@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from attrs import Factory, define, field
@@ -61,7 +60,7 @@ class Table:
         touched: Collection[str],
     ) -> Table:
         """The table that a finished History leaves."""
-        records, entries = Contents(past, attrgetter("record")), Contents(past, lambda entry: entry)
+        records, entries = Contents(past, _record_of), Contents(past, _whole)
         return Table(records, entries, past.last(Key.DEFAULT), past, read, faults, ran, touched)
 
     @property
@@ -105,6 +104,14 @@ class Table:
 
 
 EMPTY = Table()
+
+
+def _record_of(entry: Entry) -> Any:
+    return entry.record
+
+
+def _whole(entry: Entry) -> Entry:
+    return entry
 
 
 @define(eq=False)

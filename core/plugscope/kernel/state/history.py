@@ -78,10 +78,9 @@ class History:
 
     def __init__(self, base: History | None = None) -> None:
         self.steps: list[Step] = [] if base is None else base.steps.copy()
-        self._by_key: dict[object, list[Step]] = {} if base is None else base._by_key.copy()
-        self._copied: set[object] = set()
+        self._by_key: dict[object, tuple[Step, ...]] = {} if base is None else base._by_key.copy()
 
-    def on(self, key: object) -> Sequence[Step]:
+    def on(self, key: object) -> tuple[Step, ...]:
         """The steps that looked at a key, or touched it."""
         return self._by_key.get(key, ())
 
@@ -107,22 +106,18 @@ class History:
 
     def insert(self, step: Step, ranks: Ranks) -> None:
         """Put a step in its place."""
-        for steps in (self.steps, *map(self._own, step.found)):
-            steps.insert(index_in(steps, step.transform, ranks), step)
+        self.steps.insert(index_in(self.steps, step.transform, ranks), step)
+        for key in step.found:
+            index = index_in(steps := self.on(key), step.transform, ranks)
+            self._by_key[key] = (*steps[:index], step, *steps[index:])
 
     def remove(self, step: Step, ranks: Ranks) -> None:
         """Take a step out."""
-        for steps in (self.steps, *map(self._own, step.found)):
-            del steps[index_in(steps, step.transform, ranks)]
+        del self.steps[index_in(self.steps, step.transform, ranks)]
         for key in step.found:
-            if not self._by_key[key]:
-                del self._by_key[key]
-
-    def _own(self, key: object) -> list[Step]:
-        if key not in self._by_key or key not in self._copied:
-            self._by_key[key] = [*self.on(key)]
-            self._copied.add(key)
-        return self._by_key[key]
+            index = index_in(steps := self._by_key.pop(key), step.transform, ranks)
+            if len(steps) > 1:
+                self._by_key[key] = steps[:index] + steps[index + 1 :]
 
 
 def index_in(steps: Sequence[Step], transform: Transform, ranks: Ranks) -> int:

@@ -182,7 +182,8 @@ class Registry:
         for old in self._old:
             for version in retired:
                 if version in old.ranks:
-                    old.users.defer(version.hold())
+                    version.hold()
+                    old.users.defer(version.release)
         self._events.listeners = [handler.fn for handler in generation.hooks.get(EVENTS, ())]
         self._announce(previous, generation)
 

@@ -147,7 +147,6 @@ class Version:
         self._published, self._closed = Latch(), Latch()
         self._background: dict[object, Fiber[Any, Any]] = {}
         self._deliveries: dict[Stream, Fiber[Any, Any]] = {}
-        self._releases: list[Callable[[], None]] = []  # of its providers
         candidate.hold()
 
     @cached_property
@@ -197,18 +196,22 @@ class Version:
         next(self.call(lambda: returned.append(fn(*args)), scope=scope), None)
         return returned[0]
 
-    def hold(self) -> Callable[[], None]:
-        """Count one more user. Returns what lets go."""
+    def hold(self) -> None:
+        """Count one more user."""
         if self.users is None:
             self.users = run_in(self._context, self._count_users)
         self.users.hold()
-        return self.users.release
+
+    def release(self) -> None:
+        """Undo one `hold`."""
+        assert self.users is not None
+        self.users.release()
 
     def depend_on(self, providers: Mapping[object, Version]) -> None:
         """Become a user of these versions, so that each closes after this one."""
         self.providers = providers
         for provider in providers.values():
-            self._releases.append(provider.hold())
+            provider.hold()
             provider.dependants[self] = None
             self.depth = max(self.depth, provider.depth + 1)
 
@@ -261,8 +264,7 @@ class Version:
             self.users.retire()
         for provider in self.providers.values():
             provider.dependants.pop(self, None)
-        for release in self._releases:
-            release()
+            provider.release()
         return errors
 
     def _count_users(self) -> CountedScope:
