@@ -116,7 +116,7 @@ async def contents(reader):
     return records, owners, await reader.default()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", (0, 1, 2, 3, 4, 35))
 async def test_any_run_of_changes_ends_as_a_full_replay_does(seed, tmp_path):
     rng = random.Random(seed)
     serving, definitions, contexts, started, read_in_setup = {}, {}, {}, {}, []
