@@ -35,7 +35,8 @@ class Kits:
             loop = asyncio.get_running_loop()
             before_closing.setdefault(loop, []).append(partial(self.close, loop))
         self._open.append((scope := Scope("plugscope_kit"), loop))
-        kit = self._kits[scope] = await scope.enter(Kit.open(*plugins, **options))
+        kit: Kit = await scope.enter(Kit.open(*plugins, **options))
+        self._kits[scope] = kit
         kit.recorder.include_caller()
         kit.recorder.holders += holders_of(self._item)
         return kit

@@ -1,5 +1,6 @@
 import json as json_text
 import os
+import pkgutil
 import sys
 import threading
 from contextlib import redirect_stdout
@@ -11,7 +12,9 @@ import anyio
 from cyclopts import Parameter
 
 from ..extras import require
+from ..kernel import Extension
 from ..testing import Report, check
+from ..testing.kit import KernelKitOptions
 from .project import Json
 from .terminal import Failed, complain, show, show_json
 
@@ -20,41 +23,47 @@ def command(
     path: str,
     /,
     *more: Annotated[str, Parameter(show=False)],
-    options: str | None = None,
+    options: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    application: str | None = None,
+    extension: str | None = None,
     tolerate: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     backend: Literal["asyncio", "trio"] = "asyncio",
     json: Json = False,
 ) -> None:
-    """Try a plugin, with no test written. This runs its setup many times, on a scratch project and store.
+    """Try a plugin or a family, with no test written. This runs each setup many times, on a scratch project and store.
 
     Parameters
     ----------
     path
-        One or more of: a plugin's file or folder, a folder with a pyproject.toml, an installed name.
+        One or more of: a plugin's file or folder, a folder of plugins or with a pyproject.toml, an installed name.
     options
-        The plugin's options, as a JSON object.
+        Every plugin's options, as a JSON object. One plugin's, as ID={...}.
+    application
+        Run the plugins on the Kernel of the application with this name, and not on a Host.
+    extension
+        That Kernel's Extension, as module:name.
     tolerate
         A leak whose line contains this text is no fault.
     backend
         The event loop to run it on.
     """
-    try:
-        given = None if options is None else json_text.loads(options)
-    except ValueError as error:
-        raise Failed(f"--options is not JSON: {error}") from None
+    by_id = dict(map(_options, options))
+    kit = KernelKitOptions(tolerate=tolerate)
+    if application is not None:
+        kit["application"] = application
+    if extension is not None:
+        kit["extension"] = _extension(extension)
     if backend == "trio":
         require("trio", extra="trio")
     complain("This runs the plugin's setup many times, on a scratch project and store. It is not sandboxed.")
-    reports: list[Report] = []
-    for target in (path, *more):
-        try:
-            with redirect_stdout(StringIO()):  # each of its many versions would print the same
-                found = anyio.run(partial(check, target, options=given, tolerate=tolerate), backend=backend)
-        except LookupError as error:
-            raise Failed(str(error)) from None
-        reports += found
-        for report in () if json else found:
-            _show(report)
+    checking = partial(check, path, *more, options=by_id.pop("", None), options_for=by_id, **kit)
+    try:
+        with redirect_stdout(StringIO()):  # each of its many versions would print the same
+            reports = anyio.run(checking, backend=backend)
+    except LookupError as error:
+        raise Failed(str(error)) from None
+    for report in () if json else reports:
+        _show(report)
     if json:
         show_json(reports)
     if faults := sum(len(report.faults) for report in reports):
@@ -62,6 +71,25 @@ def command(
         if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
             os._exit(1)  # Python would wait for the thread that the plugin left running
         sys.exit(1)
+
+
+def _options(text: str) -> tuple[str, object]:
+    """The id that they are for, or "" for all, and their value."""
+    id, _, value = ("", "", text) if text.lstrip().startswith("{") else text.partition("=")
+    try:
+        return id, json_text.loads(value)
+    except ValueError as error:
+        raise Failed(f"--options is not JSON: {error}. Write '{{...}}', or 'ID={{...}}' for one plugin.") from None
+
+
+def _extension(name: str) -> Extension:
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Failed(f"--extension {name}: {error}. Give module:name, of a module that Python can import.") from None
+    if not isinstance(found, Extension):
+        raise Failed(f"--extension {name} is a {type(found).__name__}, not an Extension. Give module:name.")
+    return found
 
 
 def _show(report: Report) -> None:

@@ -16,6 +16,7 @@ from ..log import logger, trace
 from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
 from .extension import Extension, FieldSources
+from .graphs import reachable
 from .journal import Journal, JournaledBus, forgetting, write_and_emit
 from .kernel import CommonOptions, Kernel, KernelOptions
 from .loader import ConfigRequest
@@ -25,7 +26,8 @@ from .rounds.launcher import require_layer
 from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
 from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
-from .sources.importing import ENTRY_POINTS, exported, import_aside, import_file, import_installed
+from .sources.importing import NoPlugin, exported, import_aside, import_file, import_installed
+from .sources.namespaces import Namespaces
 from .sources.snapshot import Snapshots
 from .state.events import EventBus
 from .state.generation import Generation, Table
@@ -39,7 +41,6 @@ from .wire import Definitions, Json, from_wire, tag_records, to_json, to_wire
 
 __all__ = [
     "CONFIG",
-    "ENTRY_POINTS",
     "MAX_BYTES",
     "VERSION",
     "BaseConfig",
@@ -60,6 +61,8 @@ __all__ = [
     "Lease",
     "Mismatch",
     "MissingExtra",
+    "Namespaces",
+    "NoPlugin",
     "PluginEntry",
     "PluginFolder",
     "Registry",
@@ -94,6 +97,7 @@ __all__ = [
     "known_options",
     "logger",
     "open_kernel",
+    "reachable",
     "real",
     "require",
     "require_layer",

@@ -13,13 +13,14 @@ from plugscope_runtime.testing.frames import users_line
 PLUMBING = frozenset({"plugscope", "plugscope_api", "httpx2", "httpcore2"})
 """The packages whose lines are passed over, to find the one in a plugin or its test."""
 
-Name = Literal["activate", "schemas", "replay", "reload", "rollback", "unload", "cancel"]
+Name = Literal["activate", "schemas", "replay", "reload", "rollback", "unload", "cancel", "users"]
 
 STARTING = MappingProxyType(
     {
         "import": "Mend what the error names. A module's top level should only define things.",
         "version": "Widen `host=` in Plugin.define, or install a plugscope that it allows.",
         "options": 'Give options that match, as in --options \'{"name": "value"}\', or give the fields defaults.',
+        "services": "Keep one provider of each key, and let no plugins use each other in a circle.",
         "transform": "A transform may only edit records: do what can fail in setup.",
     }
 )
@@ -29,6 +30,10 @@ OUTSIDE = (
 SHARED = (
     "A new version starts before the old one stops. Keep what each acquires inside its own setup or layer, or, if only "
     "one can hold it, define the plugin with exclusive=True."
+)
+STALE = (
+    "A user's setup runs again for each new provider, from the same module. Keep a service in setup's variables, never "
+    "in a module's, and let each version of the provider make its own."
 )
 _RELEASING = MappingProxyType(
     {

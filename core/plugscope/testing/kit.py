@@ -1,18 +1,19 @@
-"""Kit: a real Host on a temporary project, which fails if anything outlives it."""
+"""Kit: a real Host or Kernel on a temporary project, which fails if anything outlives it."""
 
 import json
 import os
-from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import dedent
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, overload
 
-from attrs import define, evolve, field
+from attrs import define, field
 
-from plugscope import Host, Location, Timeouts
-from plugscope_api import Context, Plugin, PluginClosed, PluginDegraded, Reply
+from plugscope import Extension, Host, Kernel, Location, Timeouts
+from plugscope.kernel import CommonOptions
+from plugscope_api import BaseContext, BaseHandle, Plugin, PluginClosed, PluginDegraded, PluginStatus, Reply, Waiting
 from plugscope_api.domain import suggest
 from plugscope_runtime import Layer
 from plugscope_runtime.testing import Recorder
@@ -23,6 +24,7 @@ from .clock import advance
 from .findings import PLUMBING
 from .hooks import event_for, point_named
 from .scripted import Approver, ScriptedModel
+from .sources import plugins_at
 
 Source = Plugin[Any] | str | os.PathLike[str]
 Crashes = list[tuple[str, BaseException]]
@@ -39,41 +41,76 @@ class KitOptions(TypedDict, total=False):
     """A leak whose line contains one of these is no fault, as for a library's one global thread."""
 
 
-@define
-class Kit:
-    """`here` is the project's Location. `crashes` fails the test unless it is empty at the end."""
+class KernelKitOptions(KitOptions, total=False):
+    """With `application` or `extension`, a Kit opens a Kernel and not a Host."""
 
-    host: Host[Any]
-    here: Location
+    application: str
+    """The Kernel's name, which says where installed plugins are."""
+    extension: Extension
+    folders: Iterable[str | os.PathLike[str]]
+    """Folders of plugin files, from the project's."""
+
+
+@define
+class KernelKit:
+    """A real Kernel on a temporary project, which fails if anything outlives it. `here` is the project's Location.
+
+    async with Kit.open(spam_filter, application="chatbot") as kit:
+        await kit.here.fire(INCOMING, Message("hi"))
+    """
+
+    kernel: Kernel[Any]
+    here: BaseHandle
     directory: Path
-    model: ScriptedModel = field(repr=False)
-    approver: Approver = field(repr=False)
     crashes: Crashes
-    """Each plugin id and error that the Host would only log: from a task, a replayed transform or a cleanup."""
+    """Each plugin id and error that would only be logged. It fails the test unless it is empty at the end."""
     recorder: Recorder = field(repr=False)
     """All that the test and its plugins have started."""
 
     advance = staticmethod(advance)
 
+    def write(self, path: str, content: object) -> Path:
+        """Write bytes, dedented text or JSON data to a file in the project. It is seen on `plugin.refresh()`."""
+        return _write(self.directory, path, content)
+
+
+@define
+class Kit(KernelKit):
+    """The KernelKit of a Host, with a model and an approver that do as they are told.
+
+    async with Kit.open(greeter) as kit:
+        assert (await kit.here.tool.call("greet")).content == "Hello"
+    """
+
+    here: Location
+    model: ScriptedModel = field(repr=False)
+    approver: Approver = field(repr=False)
+
+    @overload
+    @staticmethod
+    def open(*plugins: Source, **options: Unpack[KitOptions]) -> AbstractAsyncContextManager["Kit"]: ...
+    @overload
+    @staticmethod
+    def open(*plugins: Source, **options: Unpack[KernelKitOptions]) -> AbstractAsyncContextManager[KernelKit]: ...
     @staticmethod
     @asynccontextmanager
-    async def open(*plugins: Source, **options: Unpack[KitOptions]) -> AsyncIterator["Kit"]:
-        """Open a Host with these plugins: each a Plugin, a Path to a file or folder, or an installed name.
+    async def open(*plugins: Source, **options: Any) -> AsyncIterator[Any]:
+        """Open a Host, or an application's Kernel, with these plugins: each a Plugin, a Path or an installed name.
 
         Raises AssertionError on entering if a plugin does not start, and on leaving if one crashed or leaked.
         """
         async with watched(*plugins, **options) as (kit, leaks):
-            for status in await kit.here.plugin.list():
-                if status.failure is not None:
-                    raise AssertionError(str(status.failure)) from status.failure.cause
+            _require_started(await kit.here.plugin.list())
             yield kit
         faults = [f"{id} crashed:\n{trace(error).rstrip()}" for id, error in kit.crashes]
         if faults := [*faults, *leaks]:
             raise AssertionError("\n  ".join(["The test did not end cleanly:", *faults]))
 
-    def write(self, path: str, content: object) -> Path:
-        """Write bytes, dedented text or JSON data to a file in the project. The Host sees it on `plugin.refresh()`."""
-        return _write(self.directory, path, content)
+    @property
+    def host(self) -> Host[Any]:
+        """The Kernel, which is a Host."""
+        assert isinstance(self.kernel, Host)
+        return self.kernel
 
     async def fire(self, hook: str, /, **fields: Any) -> Any:
         """Run the hooks of one built-in point, such as "tool.execute.before", and return the event as they left it.
@@ -89,18 +126,23 @@ class Kit:
         return await self.here.session.prompt(session.id, text, caller=caller)
 
 
+def is_for_a_host(options: KernelKitOptions) -> bool:
+    """Whether these options open a Host."""
+    return "application" not in options and "extension" not in options
+
+
 @asynccontextmanager
 async def watched(
-    *plugins: Source, code: Collection[Path] = (), **options: Unpack[KitOptions]
-) -> AsyncIterator[tuple[Kit, list[str]]]:
+    *plugins: Source, code: Collection[Path] = (), **options: Unpack[KernelKitOptions]
+) -> AsyncIterator[tuple[KernelKit, list[str]]]:
     """A Kit that raises nothing, and a list that has a line for each leak after the block."""
-    if unknown := options.keys() - KitOptions.__optional_keys__:
+    if unknown := options.keys() - KernelKitOptions.__optional_keys__:
         name = min(unknown)
-        raise TypeError(f"a Kit has no option {name!r}.{suggest(name, sorted(KitOptions.__optional_keys__))}")
-    defined = [each for each in plugins if isinstance(each, Plugin)]
-    named = [
-        each if isinstance(each, str) else Path(each).resolve() for each in plugins if not isinstance(each, Plugin)
-    ]
+        raise TypeError(f"a Kit has no option {name!r}.{suggest(name, sorted(KernelKitOptions.__optional_keys__))}")
+    if isinstance(folders := options.get("folders", ()), str | os.PathLike) or (folders and is_for_a_host(options)):
+        raise TypeError('`folders` is a list, and for a Kernel: write `application="myapp", folders=["plugins"]`')
+    names = [each for each in plugins if not isinstance(each, Plugin)]
+    named = [one for each in names for one in ([each] if isinstance(each, str) else plugins_at(Path(each).resolve()))]
     config = dict(options.get("config", {}))
     if named:
         config["plugins"] = [*map(str, named), *config.get("plugins", ())]
@@ -111,28 +153,46 @@ async def watched(
         (project := scratch / "project").mkdir()
         for path, content in options.get("files", {}).items():
             _write(project, path, content)
-        unloads = [project, *code, *(each for each in named if isinstance(each, Path))]
+        folders = [project / each for each in folders]
+        unloads = [project, *folders, *code, *(each for each in named if isinstance(each, Path))]
         crashes: Crashes = []
         leaks: list[str] = []
-        model, approver = ScriptedModel(scratch), Approver()
-        opening = (Host.open if services is None else Host.using(services).open)(
-            plugins=[_listener(crashes), model.plugin, *defined],
-            store=":memory:",
-            data=scratch / "data",
-            trust=True,
-            watch=False,
-            config=config,
-            ask=approver,
-            timeouts=options.get("timeouts", Timeouts()),
+        listener, defined = _listener(crashes), [each for each in plugins if isinstance(each, Plugin)]
+        timeouts = options.get("timeouts", Timeouts())
+        common = CommonOptions(
+            store=":memory:", data=scratch / "data", trust=True, watch=False, config=config, timeouts=timeouts
         )
+        opening: AbstractAsyncContextManager[Kernel[Any], None]
+        kind: type[KernelKit] = KernelKit
+        own: dict[str, Any] = {}
+        if is_for_a_host(options):
+            model, approver = ScriptedModel(scratch), Approver()
+            host = Host if services is None else Host.using(services)
+            opening = host.open(plugins=[listener, model.plugin, *defined], ask=approver, **common)
+            kind, own = Kit, {"model": model, "approver": approver}
+        else:
+            name, extension = options.get("application", "plugscope"), options.get("extension", Extension())
+            kernel = Kernel if services is None else Kernel.using(services)
+            opening = kernel.open(name, plugins=[listener, *defined], extension=extension, folders=folders, **common)
         with Recorder(ignore=PLUMBING, unloads=unloads) as recorder:
             recorder.holders.append(scratch)
             try:
-                async with opening as host:
-                    here = await host.location(project)
-                    yield Kit(host, here, project, model, approver, crashes, recorder), leaks
+                async with opening as opened:
+                    here = await opened.location(project)
+                    kit = kind(kernel=opened, here=here, directory=project, crashes=crashes, recorder=recorder, **own)
+                    yield kit, leaks
             finally:
                 leaks += await Verdict(recorder, options.get("tolerate", ())).reach_async()
+
+
+def _require_started(statuses: Iterable[PluginStatus]) -> None:
+    failures = [status.failure for status in statuses if status.failure is not None]
+    for failure in failures:
+        if not isinstance(failure, Waiting):  # it may be what the others wait for
+            raise AssertionError(str(failure)) from failure.cause
+    if failures:
+        mend = "Give the Kit its provider too, or stand in for that with `swap(plugin, layer(Key).value(fake))`."
+        raise AssertionError("\n".join([*map(str, failures), mend]))
 
 
 def _listener(crashes: Crashes) -> Plugin:
@@ -143,23 +203,11 @@ def _listener(crashes: Crashes) -> Plugin:
         crashes.extend((event.id, error) for error in errors)
 
     @Plugin.define("plugscope.testing.crashes", required=True)
-    async def plugin(ctx: Context) -> None:
+    async def plugin(ctx: BaseContext) -> None:
         await ctx.event.subscribe(PluginClosed, hear)
         await ctx.event.subscribe(PluginDegraded, hear)
 
     return plugin
-
-
-def swap(plugin: Plugin[Any], services: Layer[Any, Any, Any]) -> Plugin[Any]:
-    """A copy of a plugin in whose own layer these services replace those with the same keys, which are not built."""
-    own = plugin.layer
-    if own is None:
-        raise ValueError(f"{plugin.id} has no layer of its own. Give the embedder's services as `services=`.")
-
-    def swapped(ctx: Context[Any]) -> Layer[Any, Any, Any]:
-        return (own if isinstance(own, Layer) else own(ctx)).override(services)
-
-    return evolve(plugin, layer=swapped)
 
 
 def _write(project: Path, path: str, content: object) -> Path:

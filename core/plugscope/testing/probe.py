@@ -14,6 +14,7 @@ from plugscope_runtime import Layer, layer
 from plugscope_runtime.lowlevel import awaitable, is_pending
 
 from .findings import describe
+from .swapping import layer_of
 
 Shapes = dict[str, Any]
 """Records by id, as `shape` gives them."""
@@ -41,7 +42,7 @@ class Probe:
 
         def probed(ctx: Context[Any]) -> Layer[Any, Any, Any]:  # the first of a plugin's code to be given its ctx
             self.ctx, ctx._port = ctx, _Port(ctx._port, self.transforms)
-            return own if isinstance(own, Layer) else own(ctx)
+            return layer_of(own, ctx)
 
         @wraps(plugin.setup)
         async def failing(ctx: Context[Any]) -> None:

@@ -1,75 +1,134 @@
-"""check: puts a plugin through what a Host may do to it, with no test written."""
+"""check: puts plugins through what a Kernel may do to them, with no test written."""
 
-import logging
 import time
 import traceback
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
 import anyio
 from attrs import evolve
-from returns.result import Failure
 
-import plugscope_api
-from plugscope import Timeouts
-from plugscope.kernel import import_aside
-from plugscope_api import Domain, DuplicateId, Plugin, PluginFailure, PluginStatus, RestoreFailed, RolledBack
+from plugscope_api import DuplicateId, Plugin, PluginFailure, RestoreFailed, RolledBack, Waiting
 from plugscope_runtime import Scope
 from plugscope_runtime.testing import cancellation_sweep
 from plugscope_runtime.testing.frames import package_of
 
+from .bench import Bench
 from .clock import advance
-from .findings import OUTSIDE, PLUMBING, SHARED, STARTING, Fault, Name, Report, Trial, describe, of_leak, place
-from .kit import Kit, KitOptions, watched
-from .probe import Planted, Probe, Shapes, difference, shapes
-from .sources import Source, sources
+from .family import Member, survey
+from .findings import OUTSIDE, PLUMBING, SHARED, STALE, STARTING, Fault, Name, Report, Trial, describe, of_leak, place
+from .kit import KernelKitOptions
+from .probe import Planted, Probe, difference, shapes
+from .sources import sources
 
 SWEEP_SECONDS = 60
 
 
-async def check(target: Plugin[Any] | str | Path, *, options: object = None, **kit: Unpack[KitOptions]) -> list[Report]:
-    """Try each plugin at `target` on a Kit. This runs its setup, many times. Raises LookupError if none is there."""
-    return [await _Check(source, options, kit).run() for source in sources(target)]
+async def check(
+    target: Plugin[Any] | str | Path,
+    *more: Plugin[Any] | str | Path,
+    options: object = None,
+    options_for: Mapping[str, object] | None = None,
+    **kit: Unpack[KernelKitOptions],
+) -> list[Report]:
+    """Try each plugin on a Kit, beside those of the others that provide its services, and then under its users.
+
+    A target is a Plugin, an installed name, or the path of a plugin, a folder of them, or a package. `options` are for
+    each plugin that has none in `options_for`, which is by id. This runs their setups, many times. Raises LookupError
+    if a target or an id is not there, and DuplicateId if a folder has one id twice.
+    """
+    group = f"{kit.get('application', 'plugscope')}.plugins"
+    bench = Bench([each for one in (target, *more) for each in sources(one, group)], options, options_for or {}, kit)
+    members = await survey(bench)
+    found: dict[Member, _Check] = {}
+    for member in sorted(members, key=lambda each: len(each.providers)):
+        known = [fault for each in member.providers if each in found for fault in found[each].report().faults]
+        found[member] = _Check(member, bench, known)
+        await found[member].alone()
+    sound = [member for member in members if not found[member].report().faults]
+    for member in members:
+        await found[member].under([each for each in members if member in each.providers], sound)
+    return [found[member].report() for member in members]
 
 
 class _Check:
-    def __init__(self, source: Source, options: object, kit: KitOptions) -> None:
-        self._source = source
-        self._options = options
-        self._kit_options = kit
-        self._tolerate = kit.get("tolerate", ())
-        self._id = source.label
-        self._trials = {name: Trial(name) for name in get_args(Name)}
-        self._trial = self._trials["activate"]
-        self._kit: Kit
-        self._imports: Scope
+    """The trials of one plugin. The `known` faults are those of its providers, which are not told twice."""
 
-    async def run(self) -> Report:
-        code = [self._source.path] if self._source.path else []
-        async with self._open(code) as leaks:
+    def __init__(self, member: Member, bench: Bench, known: Collection[Fault]) -> None:
+        self._member = member
+        self._bench = bench
+        self._known = known
+        self._id = member.id
+        self._trials = {name: Trial(name) for name in get_args(Name) if name != "users"}
+        self._trial = self._trials["activate"]
+
+    def report(self) -> Report:
+        return Report(self._id, [evolve(each, summary="") if each.faults else each for each in self._trials.values()])
+
+    async def alone(self) -> None:
+        """With only its providers beside it."""
+        providers = [each.source for each in self._member.providers]
+        async with self._bench.open(providers) as leaks:
             started = await self._live()
         if started:
             self._leaked(leaks)
-        if started and not any(trial.faults for trial in self._trials.values()):  # or each run would show those
-            async with self._open(code):
+        if started and not self.report().faults:  # or each run would show those
+            async with self._bench.open(providers):
                 await self._sweep()
-        return Report(self._id, [evolve(each, summary="") if each.faults else each for each in self._trials.values()])
 
-    @asynccontextmanager
-    async def _open(self, code: Collection[Path]) -> AsyncIterator[list[str]]:
-        def elsewhere(record: logging.LogRecord) -> bool:  # what this Host would log is planted, or is in the report
-            return str(self._kit.directory) not in record.getMessage()
+    async def under(self, users: Collection[Member], sound: Collection[Member]) -> None:
+        """Reload, break and remove it under those of its users that are `sound` by themselves."""
+        if not users:
+            return
+        self._trials["users"] = Trial("users")
+        users = [each for each in users if all(one in sound for one in (each, *each.providers))]
+        if not users:
+            return
+        self._begin("users", f"it was reloaded, broken and removed under {', '.join(each.id for each in users)}")
+        others = dict.fromkeys(one for each in users for one in each.providers if one not in (*users, self._member))
+        async with self._bench.open([each.source for each in others]) as leaks:
+            probes = [await self._version(of=each) for each in (self._member, *users)]
+            await self._change_under([probe for probe in probes if probe])
+        self._leaked(leaks)
 
-        async with watched(code=code, **self._kit_options) as (self._kit, leaks), Scope() as self._imports:
-            logging.getLogger("plugscope").addFilter(elsewhere)
-            self._imports.defer(logging.getLogger("plugscope").removeFilter, elsewhere)
-            yield leaks
+    async def _change_under(self, probes: list[Probe]) -> None:
+        for probe in probes:
+            await self._bench.register(probe.plugin)
+        if not await self._family_serves(probes, "when they started together", STARTING["services"]):
+            return
+        for fails, story in ((False, "when it was reloaded"), (True, "after a failed replacement")):
+            if (new := await self._version(fails=fails)) is None:
+                return
+            await self._bench.register(new.plugin)
+            probes[0] = probes[0] if fails else new
+            if not await self._family_serves(probes, story, STALE):
+                return
+        await self._bench.kit.kernel.unregister(self._id)
+        if await self._family_serves(probes[1:], "when it was removed", STALE, may_wait=True):
+            await self._bench.register(probes[0].plugin)
+            await self._family_serves(probes, "when it came back", STALE)
+
+    async def _family_serves(self, probes: Collection[Probe], story: str, mend: str, may_wait: bool = False) -> bool:
+        """Whether all is well with these plugins, but for the failure that was planted."""
+        statuses = {probe: await self._bench.status(probe.plugin.id) for probe in probes}
+        failures = [each.failure for each in statuses.values() if each.failure is not None]
+        failures = [each.restore if isinstance(each, RestoreFailed) else each for each in failures]
+        failures = [each for each in failures if not isinstance(each.cause, Planted)]
+        causes = [each for each in failures if not isinstance(each, Waiting)] or ([] if may_wait else failures)
+        for failure in causes[:1]:  # the rest follow from it
+            what = f"{story}, {failure.culprit} failed in {failure.phase}: {describe(failure.cause)}"
+            self._fault(what, mend, place(failure.cause))
+        for probe, status in statuses.items():
+            if not self._trial.faults and status.revision is not None:
+                await self._still_serves(probe, f"{story}, {status.id}", mend)
+        await self._crashes()
+        return not self._trial.faults
 
     async def _live(self) -> bool:
         """One life, from the first import to unloading. Says whether it started."""
-        untouched = await self._records()
+        untouched = await self._bench.records()
         if (probe := await self._activate()) is None:
             return False
 
@@ -82,7 +141,7 @@ class _Check:
 
         self._begin("reload", "a new version took over")
         if (new := await self._version()) is not None:
-            if (failure := await self._register(new.plugin)) is not None:
+            if (failure := await self._bench.register(new.plugin)) is not None:
                 self._failed(failure, SHARED)
             elif steady:
                 await self._still_serves(new, "after the old version closed, the new one")
@@ -92,10 +151,10 @@ class _Check:
             await self._roll_back(probe)
 
         self._begin("unload", "nothing was left")
-        await self._kit.host.unregister(self._id)
+        await self._bench.kit.kernel.unregister(self._id)
         await self._crashes()
         for domain, before in untouched.items():
-            if left := difference(before, shapes(await self._kit.here.domain(domain).list())):
+            if left := difference(before, shapes(await self._bench.kit.here.domain(domain).list())):
                 mend = "Change a record with the editor's `update`, never in place."
                 self._fault(f"with the plugin gone, the {domain.name} domain still {left}", mend)
         return True
@@ -105,13 +164,15 @@ class _Check:
         if (probe := await self._version()) is None:
             return None
         try:
-            failure = await self._register(probe.plugin)
+            failure = await self._bench.register(probe.plugin)
         except DuplicateId:
             self._fault(f"a built-in plugin has the id {self._id}", "Choose an id outside `plugscope.*`.")
             return None
         if failure is None:
             await self._crashes()
-            gave = (await self._status()).registered
+            status = await self._bench.status(self._id)
+            gave = {"provides": status.provides, "uses": tuple(status.uses), **status.registered}
+            gave = {name: ids for name, ids in gave.items() if ids}
             self._trial.summary = (
                 "; ".join(f"{name}: {', '.join(ids)}" for name, ids in gave.items()) or "it gave no records or hooks"
             )
@@ -124,15 +185,15 @@ class _Check:
             self._fault(describe(failure.cause), mend, probe.blame(failure.cause))
         else:
             if probe.is_named_in(failure.cause):  # in place of the plugin's own line
-                failure = await self._register(probe.original) or failure
-            self._failed(failure, STARTING.get(failure.phase, OUTSIDE))
+                failure = await self._bench.register(probe.original) or failure
+            self._did_not_start(failure)
         return None
 
     async def _roll_back(self, serving: Probe) -> None:
         self._begin("rollback", "a failed replacement left it serving")
         if (broken := await self._version(fails=True)) is None:
             return
-        failure = await self._register(broken.plugin)
+        failure = await self._bench.register(broken.plugin)
         assert failure is not None
         if isinstance(failure, RestoreFailed):
             mend = "An exclusive plugin is started again from the same module: let its setup run after its own cleanup."
@@ -142,85 +203,67 @@ class _Check:
         else:
             self._failed(failure, SHARED)
 
-    async def _still_serves(self, probe: Probe, story: str) -> None:
+    async def _still_serves(self, probe: Probe, story: str, mend: str = SHARED) -> None:
         for transform, change in await probe.replay():
-            self._fault(f"{story}'s {transform.domain.name} transform {change}", SHARED, transform.where)
+            self._fault(f"{story}'s {transform.domain.name} transform {change}", mend, transform.where)
         await self._crashes()
 
     async def _sweep(self) -> None:
         self._begin("cancel")
         if (first := await self._version()) is None:
             return
-        host, give_up = self._kit.host, time.monotonic() + SWEEP_SECONDS
-        await host.register(first.plugin)  # what the host starts for it on first use is then no leak of a run's
-        await host.unregister(self._id)
+        kernel, give_up = self._bench.kit.kernel, time.monotonic() + SWEEP_SECONDS
+        await kernel.register(first.plugin)  # what the host starts for it on first use is then no leak of a run's
+        await kernel.unregister(self._id)
 
         stopped: str | None = None
+        tolerate = self._bench.options.get("tolerate", ())
 
         async def unload(probe: Probe) -> None:
             nonlocal stopped
             try:
                 await probe.stop()  # cancelling `register` only ends the wait for it
             finally:
-                await host.settled()
-                failure = (await self._status()).failure
+                await kernel.settled()
+                failure = (await self._bench.status(self._id)).failure
                 stopped = None if failure is None else place(failure.cause)
-                await host.unregister(self._id)
-                await host.settled()
+                await kernel.unregister(self._id)
+                await kernel.settled()
 
         async def program() -> None:
             if time.monotonic() > give_up:
                 return
             async with Scope() as scope:
                 # Unlike the first imports, this one is known to end, and is never left behind.
-                probe = Probe(self._configured(await anyio.to_thread.run_sync(self._source.load, scope)))
+                plugin = await anyio.to_thread.run_sync(self._member.source.load, self._bench.namespaces, scope)
+                probe = Probe(self._bench.configured(plugin))
                 scope.defer(unload, probe)
-                await host.register(probe.plugin)
+                await kernel.register(probe.plugin)
 
         try:
-            runs = await cancellation_sweep(program, patience=30, tolerate=self._tolerate, ignore=PLUMBING)
+            runs = await cancellation_sweep(program, patience=30, tolerate=tolerate, ignore=PLUMBING)
         except AssertionError as error:
             self._leaked(str(error).split("\n  ")[1:], f"when cancelled at {stopped}" if stopped else "when cancelled")
         else:
             partly = f"; stopped after {SWEEP_SECONDS} s, short of the end" if time.monotonic() > give_up else ""
             self._trial.summary = f"{runs} cancelled starts leaked nothing{partly}"
 
-    def _configured(self, plugin: Plugin[Any]) -> Plugin[Any]:
-        self._id = plugin.id
-        return plugin.configure(options=self._options)
-
-    async def _version(self, *, fails: bool = False) -> Probe | None:
-        seconds = self._kit_options.get("timeouts", Timeouts()).setup
-        loaded = await import_aside(seconds, self._source.load, self._imports)
+    async def _version(self, *, of: Member | None = None, fails: bool = False) -> Probe | None:
+        loaded = await self._bench.load((of or self._member).source)
         if isinstance(loaded, BaseException):
             self._fault(f"importing it raised {describe(loaded)}", STARTING["import"], place(loaded))
             return None
-        return Probe(self._configured(loaded), fails=fails)
-
-    async def _register(self, plugin: Plugin[Any]) -> PluginFailure | None:
-        outcome = (await self._kit.host.register(plugin))[self._kit.here.ref]
-        if not isinstance(outcome, Failure):
-            return None
-        failure: PluginFailure | DuplicateId = outcome.failure()
-        if isinstance(failure, DuplicateId):
-            raise failure
-        return failure
-
-    async def _status(self) -> PluginStatus:
-        return next(status for status in await self._kit.here.plugin.list() if status.id == self._id)
-
-    async def _records(self) -> dict[Domain[Any, Any], Shapes]:
-        domains = [each for name in dir(plugscope_api) if isinstance(each := getattr(plugscope_api, name), Domain)]
-        return {domain: shapes(await self._kit.here.domain(domain).list()) for domain in domains}
+        self._id = self._id if of else loaded.id
+        return Probe(loaded, fails=fails)
 
     async def _crashes(self) -> None:
         with suppress(TimeoutError):
             await advance(0, patience=1)  # background work gets as far as its first wait, if it ever does
-        for _, error in self._kit.crashes:
+        for _, error in self._bench.kit.crashes:
             what, mend = describe(error), "Handle the error where it arises: the host can only log it."
-            if not any(what in fault.what for trial in self._trials.values() for fault in trial.faults):
+            if not any(what in fault.what for fault in (*self._known, *self.report().faults)):
                 self._fault(f"a task or a cleanup raised {what}", mend, place(error))
-        self._kit.crashes.clear()
+        self._bench.kit.crashes.clear()
 
     def _begin(self, name: Name, summary: str = "") -> None:
         self._trial = self._trials[name]
@@ -229,11 +272,18 @@ class _Check:
     def _fault(self, what: str, mend: str, where: str | None = None) -> None:
         self._trial.faults.append(Fault(what, mend, where))
 
+    def _did_not_start(self, failure: PluginFailure) -> None:
+        if isinstance(failure, Waiting):
+            self._fault(f"it waits for {', '.join(failure.keys)}", self._member.how_to_provide(failure.keys))
+        else:
+            self._failed(failure, STARTING.get(failure.phase, OUTSIDE))
+
     def _failed(self, failure: PluginFailure, mend: str) -> None:
         self._fault(f"it failed in {failure.phase}: {describe(failure.cause)}", mend, place(failure.cause))
 
     def _leaked(self, faults: Collection[str], when: str | None = None) -> None:
-        self._trial.faults += dict.fromkeys(of_leak(line, when) for line in faults)
+        leaks = dict.fromkeys(of_leak(line, when) for line in faults)
+        self._trial.faults += [each for each in leaks if each not in self._known]
 
 
 def _is_about_a_schema(error: BaseException) -> bool:

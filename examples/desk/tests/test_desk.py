@@ -1,11 +1,13 @@
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import desk_db
 import desk_notes
 import desk_tasks
+from plugscope.testing import check
 from plugscope_api import RolledBack
 
 
@@ -32,7 +34,7 @@ async def move_to(kit, path):
 async def test_both_users_follow_the_provider_to_another_file_and_back(kit):
     await move_to(kit, "other.db")
     assert await contents(kit) == ["No note has that.", "There is nothing to do."]
-    await move_to(kit, "desk.db")
+    await move_to(kit, "desk.sqlite")
     assert await contents(kit) == KEPT
 
 
@@ -55,3 +57,9 @@ async def test_without_the_provider_the_users_wait_and_then_come_back(kit):
     assert waiting == ["desk.notes", "desk.tasks"]
     await kit.host.register(desk_db.plugin)
     assert await contents(kit) == KEPT
+
+
+async def test_the_packages_pass_check_by_their_entry_points():
+    reports = await check(*(Path(__file__).parents[1] / name for name in ("notes", "tasks", "db")))
+    assert {report.plugin: report.faults for report in reports} == {"desk.notes": [], "desk.tasks": [], "desk.db": []}
+    assert all(trial.tried for report in reports for trial in report.trials)

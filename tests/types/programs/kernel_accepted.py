@@ -6,8 +6,8 @@ from typing import Never, assert_type
 from attrs import define, frozen
 from returns.result import Result
 
-from plugscope import Host, Kernel
-from plugscope.testing import swap
+from plugscope import Host, Kernel, Location
+from plugscope.testing import KernelKit, Kit, swap
 from plugscope_api import BaseContext, BaseHandle, Context, Domain, HookPoint, Plugin, uses
 from plugscope_runtime import Effect, Gen, Layer, Need, Scope, defer, effect, layer, need, run, succeed
 
@@ -214,3 +214,9 @@ assert_type(lacks_notes.configure(layer=uses(Notes)), Plugin[Never])
 async def family() -> None:
     Kernel.open("chatbot", plugins=[notes, db.configure(options=Dsn("")), swap(notes, layer(Db).value(Db()))])
     Kernel.using(clock).open("chatbot", plugins=[shares, has_a_default])
+
+
+async def kits() -> None:
+    async with Kit.open(wide, config={}) as kit, Kit.open(plugin, application="chatbot") as plain:
+        assert_type(kit.here, Location)
+        assert_type(plain, KernelKit)

@@ -13,7 +13,7 @@ from plugscope.kernel import PluginEntry, PluginFolder, Seen, Snapshots, Wording
 _SCRIPTS = (".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs")
 _SCRIPT_FOLDER = ("package.json", "index.ts", "index.js")
 _NOT_PYTHON = "JavaScript and TypeScript plugins cannot run here"
-_WORDING = Wording(
+WORDING = Wording(
     untrusted="this project is not trusted; run `plugscope trust`, or pass --trust",
     no_plugin='Setup calls `await ctx.tool.hook("execute.before", fn)` and the like; it does not return a table of '
     "hooks, as an OpenCode V1 plugin does.",
@@ -23,13 +23,13 @@ _WORDING = Wording(
 def folder_of(path: Path, trusted: bool, seen: Seen) -> PluginFolder:
     """Blocks."""
     scripts = (entry for entry in seen.entries(path) if not entry.name.startswith("_") and _is_script(entry))
-    return PluginFolder(path, trusted, dict.fromkeys(scripts, _NOT_PYTHON), _WORDING)
+    return PluginFolder(path, trusted, dict.fromkeys(scripts, _NOT_PYTHON), WORDING)
 
 
 def entry_of(entry: PluginEntry) -> PluginEntry:
     """Blocks."""
     foreign = _is_npm(entry) if entry.path is None else _is_script(entry.path)
-    return evolve(entry, unsupported=_NOT_PYTHON if foreign else None, wording=_WORDING)
+    return evolve(entry, unsupported=_NOT_PYTHON if foreign else None, wording=WORDING)
 
 
 def shared_modules(entries: Sequence[PluginEntry], folders: Sequence[PluginFolder], seen: Seen) -> Iterator[Path]:

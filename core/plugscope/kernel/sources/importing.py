@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
+from attrs import evolve
 
 from plugscope_api import Plugin
 from plugscope_runtime import Scope
@@ -20,7 +22,6 @@ from .namespaces import Namespace, Namespaces
 from .seen import Seen
 from .snapshot import Snapshots
 
-ENTRY_POINTS = "plugscope.plugins"
 _FORM = 'A plugin is a setup function under `@Plugin.define("my.id")`. It takes `ctx`, and registers its hooks there.'
 
 
@@ -41,10 +42,12 @@ async def import_aside(seconds: float, load: Callable[..., Plugin[Any]], *args: 
     return TimeoutError(f"the import did not end in {seconds:g} s. Do slow work in setup.")
 
 
-def import_file(path: Path, scope: Scope) -> Plugin[Any]:
-    """Blocks. Import a plugin's file or folder anew, as a Host would. Its modules are freed with the scope."""
-    namespaces = Namespaces()
-    namespace = namespaces.open(Snapshots(Seen()).take(path))
+def import_file(path: Path, namespaces: Namespaces, scope: Scope) -> Plugin[Any]:
+    """Blocks. Import a plugin's file or folder anew, as after an edit, and free it with the scope.
+
+    Its shared modules are those that `namespaces` has already, so their classes stay the same.
+    """
+    namespace = namespaces.open(evolve(Snapshots(Seen()).take(path), digest=os.urandom(16).hex()))
     scope.defer(namespaces.close, namespace)
     return import_namespace(namespace)
 
@@ -60,7 +63,7 @@ def import_namespace(namespace: Namespace) -> Plugin[Any]:
         raise
 
 
-def import_installed(name: str, group: str = ENTRY_POINTS) -> Plugin[Any]:
+def import_installed(name: str, group: str) -> Plugin[Any]:
     """Blocks. An entry point of this name in the group, else a module."""
     from importlib.metadata import entry_points
 

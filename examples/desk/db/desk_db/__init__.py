@@ -39,7 +39,7 @@ class Db:
 
 @frozen
 class Options:
-    path: str = "desk.db"
+    path: str = "desk.sqlite"
     """From the Location's directory."""
 
 
