@@ -36,7 +36,7 @@ class Trial:
         return {
             **dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"), str(self.folder / "home")),
             "PATH": os.environ["PATH"],
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.getenv("PYTHONPATH")])]),
             "PYTHONPYCACHEPREFIX": str(self.folder.parent / "bytecode"),
         }
 
