@@ -137,7 +137,7 @@ class Transformer(PluginSurface, Generic[Ed]):
     domain: Domain[Any, Ed]
 
     def transform(self, edit: Callable[[Ed], None]) -> Registered:
-        """Say what exists. `edit` is a plain function, and is called again on every replay."""
+        """Say what exists. `edit` is a plain function: it runs again when what it saw has changed, or on `reload`."""
         _require_function(edit, self.domain.name)
         if iscoroutinefunction(edit) or isgeneratorfunction(edit):
             raise TypeError(PLAIN_TRANSFORM)

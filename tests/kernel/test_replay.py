@@ -22,8 +22,7 @@ class Item:
     action: object = None
 
 
-DOMAINS = [Domain("first", Item), Domain("second", Item, create=Item), Domain("third", Item)]
-ITEMS = DOMAINS[0]
+ITEMS = Domain("item", Item)
 POINT = HookPoint("point", list)
 VERBS = ["add"] * 6 + ["update", "remove"] * 2 + ["wrap", "get", "list", "set_default", "default", "read", "raise"]
 
@@ -38,13 +37,13 @@ class Script:
     last_good: tuple = ()
 
     @staticmethod
-    def draw(rng):
+    def draw(rng, domains):
         level = rng.randrange(3)
-        readable = DOMAINS if rng.random() < 0.2 else DOMAINS[:level]  # so there is a circle now and then
+        readable = domains if rng.random() < 0.2 else domains[:level]  # so there is a circle now and then
         steps = [
             (rng.choice(VERBS), rng.choice("abcdef"), rng.choice(readable or [None])) for _ in range(rng.randint(1, 4))
         ]
-        return Script(DOMAINS[level], steps, str(rng.randrange(1000)))
+        return Script(domains[level], steps, str(rng.randrange(1000)))
 
     def __call__(self, editor):
         text = self.name
@@ -72,8 +71,8 @@ class Script:
                     text += "".join(each.id + each.text[-2:] for each in editor.read(other).values())
 
 
-def full_replay(plugins):
-    """Each domain's records with their owners, and its default; and the plugins whose transforms raise."""
+def full_replay(domains, plugins, last):
+    """Each domain's records with their owners, and its default; and who raises. `last` is the result before."""
     tables, raised, replaying = {}, set(), []
     scripts = [(id, script) for id, own in plugins.items() for script in own]
 
@@ -86,14 +85,15 @@ def full_replay(plugins):
             raise RuntimeError("a circle")
         if domain not in tables:
             replaying.append(domain)
-            records, owners, default = {}, {}, None
+            records, owners, default, good, faulty = {}, {}, None, {}, False
             for plugin, script in (each for each in scripts if each[1].domain is domain):
                 editor = Editor(domain, after := {**records}, edits := [], read, default)
                 try:
                     script(editor)
-                    script.last_good = edits
+                    good[script] = edits
                 except (ValueError, RuntimeError):
                     raised.add(plugin)
+                    faulty = True
                     redo(script, editor := Editor(domain, after := {**records}, edits := [], read, default))
                 for verb, id, value in edits:
                     if verb == "remove":
@@ -101,34 +101,40 @@ def full_replay(plugins):
                     elif verb == "add" or (verb == "update" and ("action" in value or id not in owners)):
                         owners[id] = plugin
                 records, default = after, editor.default()
-            tables[replaying.pop()] = records, owners, default
+            if not (faulty and domain.guarded):
+                last[domain] = records, {} if domain.guarded else owners, default
+                for script, edits in good.items():
+                    script.last_good = edits
+            tables[replaying.pop()] = last[domain]
         return tables[domain][0]
 
-    for domain in (*(script.domain for _, script in scripts), *DOMAINS):
+    for domain in (*(script.domain for _, script in scripts), *domains):
         read(domain)
-    return [([*tables[d][0].values()], tables[d][1], tables[d][0].get(tables[d][2])) for d in DOMAINS], raised
+    return [([*tables[d][0].values()], tables[d][1], tables[d][0].get(tables[d][2])) for d in domains], raised
 
 
 async def contents(reader):
     records = await reader.list()
     assert [await reader.get(id) for id in "abcdef"] == [{r.id: r for r in records}.get(id) for id in "abcdef"]
-    owners = {each.id: await reader.use(each.id, lambda _: current_scope().name) for each in records}
+    usable = () if reader.domain.guarded else records  # its last good value may be of versions that have closed
+    owners = {each.id: await reader.use(each.id, lambda _: current_scope().name) for each in usable}
     return records, owners, await reader.default()
 
 
 @pytest.mark.parametrize("seed", (0, 1, 2, 3, 4, 35))
 async def test_any_run_of_changes_ends_as_a_full_replay_does(seed, tmp_path):
-    rng = random.Random(seed)
+    rng, guarded, last = random.Random(seed), seed % 3 == 0, {}
+    domains = [Domain("first", Item), Domain("second", Item, create=Item, guarded=guarded), Domain("third", Item)]
     serving, definitions, contexts, started, read_in_setup = {}, {}, {}, {}, []
 
     def define_plugin(id):
-        scripts, reads = [Script.draw(rng) for _ in range(rng.randint(0, 3))], rng.random() < 0.5
+        scripts, reads = [Script.draw(rng, domains) for _ in range(rng.randint(0, 3))], rng.random() < 0.5
 
         async def setup(ctx):
             own, seen = {}, None
             for script in scripts:
                 own[script] = await ctx.domain(script.domain).transform(script)
-                seen = [await ctx.domain(each).list() for each in DOMAINS] if reads else None
+                seen = [await ctx.domain(each).list() for each in domains] if reads else None
             await ctx.hook(POINT, lambda called: called.append(id))
             started[id] = ctx, own
             read_in_setup.append(seen)
@@ -151,10 +157,11 @@ async def test_any_run_of_changes_ends_as_a_full_replay_does(seed, tmp_path):
             read_in_setup.clear()
             events = await here.event.subscribe(DomainChanged)
             if id not in serving or choice < 0.4:
+                others = [f"p{rng.randrange(8)}" for _ in range(0 if guarded else rng.choice([0, 0, 2]))]
                 async with anyio.create_task_group() as together:
-                    for each in dict.fromkeys([id, *(f"p{rng.randrange(8)}" for _ in range(rng.choice([0, 0, 2])))]):
+                    for each in dict.fromkeys([id, *others]):
                         together.start_soon(register, each)
-                if len(read_in_setup) > 1:  # they may have taken several rounds
+                if others:  # they may have taken several rounds
                     for own in serving.values():
                         for script in own:
                             script.last_good = published_edits(contexts, script)
@@ -166,20 +173,20 @@ async def test_any_run_of_changes_ends_as_a_full_replay_does(seed, tmp_path):
                 await kernel.register(definitions[id])
             elif choice < 0.8:
                 with suppress(ValueError, RuntimeError):
-                    script = Script.draw(rng)
+                    script = Script.draw(rng, domains)
                     serving[id][script] = await contexts[id].domain(script.domain).transform(script)
             elif serving[id]:
                 await serving[id].pop(rng.choice([*serving[id]])).dispose()
             statuses = [each for each in await here.plugin.list() if each.id in serving]
-            expected, raised = full_replay({each.id: serving[each.id] for each in statuses})
-            assert [await contents(here.domain(each)) for each in DOMAINS] == expected
+            expected, raised = full_replay(domains, {each.id: serving[each.id] for each in statuses}, last)
+            assert [await contents(here.domain(each)) for each in domains] == expected
             assert {each.id for each in statuses if each.state == "degraded"} == raised
             assert await here.fire(POINT, []) == [each.id for each in statuses]
             now = [records for records, _, _ in expected]
             if read_in_setup and None not in read_in_setup and not raised:
                 assert read_in_setup[-1] == now
             events.close()
-            changed = {domain.name for domain, old, new in zip(DOMAINS, before, now, strict=True) if {*old} != {*new}}
+            changed = {domain.name for domain, old, new in zip(domains, before, now, strict=True) if {*old} != {*new}}
             assert changed <= {event.domain async for event in events}
             before = now
 
