@@ -27,6 +27,7 @@ from plugscope_api import (
     uses,
 )
 from plugscope_runtime import Gen, MissingService, Need, acquire, layer, need, run
+from plugscope_runtime.lowlevel import outline
 from tests.kernel.common import INCOMING, JOBS, Job, Message, Pause, do, kernel_with
 from tests.support import status, write
 
@@ -57,7 +58,7 @@ class World:
         for each in needs:
             each = uses(each) if isinstance(each, type) else each
             own = each if own is None else own | each
-        keys = [key for key in (Db, Cache, Index) if own is not None and key.__name__ in str(own)]
+        keys = [key for key in (Db, Cache, Index) if own is not None and key in outline(own).given]
         if gives is not None:
             flags["provides"] = layer(gives).build(acquire(lambda: gives(name), lambda it: setattr(it, "open", False)))
 
@@ -388,6 +389,130 @@ async def test_a_default_may_use_another_service(world):
         assert (await status(here, "a")).waits_for == ("Cache",)
         await kernel.register(world.plugin("cache1", gives=Cache))
         assert await do(here, "a") == "a1+cache1"
+
+
+def or_else(key, other):
+    return uses(key, default=uses(other).into(layer(key).build(need(other))))
+
+
+async def test_a_default_gets_its_own_provider_when_the_first_choice_fails_in_the_same_round(world):
+    world.broken.add("db1")
+    plugins = world.plugin("a1", or_else(Db, Cache)), world.plugin("db1", gives=Db), world.plugin("cache1", gives=Cache)
+    async with kernel_with(*plugins) as (_, here):
+        assert await serving(here) == ["a1+cache1", "cache1"]
+
+
+async def test_a_user_that_failed_on_a_provider_gets_its_default_when_that_ones_transform_fails(world):
+    @Plugin.define("db", provides=layer(Db).value(Db("db1")))
+    async def db(ctx):
+        await ctx.domain(JOBS).transform(lambda jobs: 1 / 0)
+
+    async with kernel_with(db, world.plugin("a1", uses(Db, default=layer(Db).value(Db("own"))), hates="db1")) as (
+        _,
+        here,
+    ):
+        assert await serving(here) == ["a1+own"]
+
+
+async def test_a_circle_that_a_default_closes_is_refused(world):
+    plugins = world.plugin("a1", or_else(Db, Cache), gives=Index), world.plugin("cache1", Index, gives=Cache)
+    async with kernel_with(world.plugin("db1", gives=Db), *plugins) as (kernel, here):
+        await kernel.unregister("db")
+        assert await serving(here) == []
+        assert "in a circle" in str((await status(here, "a")).failure)
+        await kernel.register(world.plugin("db1", gives=Db))
+        assert await serving(here) == ["a1+db1", "cache1+a1", "db1"]
+
+
+async def test_a_user_goes_on_when_the_change_that_dropped_its_service_is_taken_back(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("cache1", Db, gives=Cache)) as (kernel, here):
+        await kernel.register(world.plugin("db2", Cache))
+        assert await serving(here) == ["db1", "cache1+db1"]
+
+
+async def test_a_new_user_that_failed_on_a_provider_that_is_then_taken_back_starts_on_the_old_one(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", Db, hates="db2")) as (kernel, here):
+        await kernel.register(world.plugin("z1", Db, Cache))
+        plugins = world.plugin("cache1", Db, gives=Cache, hates="db2"), world.plugin("db2", gives=Db)
+        await together(kernel, here, *plugins, world.plugin("a2", or_else(Cache, Db), hates="db2"))
+        assert await serving(here) == ["db1", "a1+db1", "z1+db1+cache1", "cache1+db1"]
+
+
+async def test_a_provider_that_was_rolled_back_lands_once_the_culprit_has_another(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", or_else(Cache, Db), hates="db2")) as (
+        kernel,
+        here,
+    ):
+        await kernel.register(world.plugin("db2", gives=Db))
+        await kernel.register(world.plugin("cache1", gives=Cache))
+        assert await serving(here) == ["db2", "a1+cache1", "cache1"]
+
+
+async def test_of_two_that_were_refused_one_starts_when_the_other_ceases_to_provide_the_key(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("rival1", gives=Db)) as (kernel, here):
+        await kernel.register(world.plugin("rival2"))
+        assert await serving(here) == ["db1", "rival2"]
+
+
+async def test_the_last_definition_that_worked_brings_its_users_back_with_it(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", Db)) as (kernel, here):
+        await kernel.register(world.plugin("db2", host=">=99"))
+        await kernel.location(config={"plugins": ["-db"]})
+        await kernel.location(config={})
+        assert await serving(here) == ["db1", "a1+db1"]
+
+
+async def test_a_definition_that_neither_serves_nor_is_wanted_keeps_no_provider_out(world):
+    async with kernel_with(world.plugin("cache1", gives=Cache), world.plugin("db1", Cache, gives=Db)) as (kernel, here):
+        await kernel.unregister("cache")
+        await kernel.register(world.plugin("rival1", gives=Db))
+        outcome = (await kernel.register(world.plugin("db2", Index)))[here.ref].failure()
+        assert (await serving(here), outcome.keys) == (["rival1"], ("Index",))
+
+
+async def test_a_broken_edit_to_a_plugin_that_waits_is_reported_as_broken(world):
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", Db)) as (kernel, here):
+        await kernel.unregister("db")
+        outcome = (await kernel.register(world.plugin("a2", Db, host=">=99")))[here.ref].failure()
+        assert (type(outcome), outcome.phase) == (StartFailed, "version")
+
+
+async def test_a_change_that_gave_up_waiting_lands_when_a_rollback_lets_its_provider_start(world):
+    async with kernel_with(world.plugin("a1"), world.plugin("db1", gives=Db), world.plugin("z1", Db, hates="db2")) as (
+        kernel,
+        here,
+    ):
+        plugins = world.plugin("cache1", Db, gives=Cache, hates="db2"), world.plugin("db2", gives=Db)
+        await together(kernel, here, world.plugin("a2", Cache), *plugins)
+        await kernel.settled()
+        assert await serving(here) == ["a2+cache1", "db1", "z1+db1", "cache1+db1"]
+
+
+async def test_a_provider_that_could_not_drain_its_exclusive_user_lands_when_the_work_ends(world):
+    pause = world.pauses.setdefault("a", Pause())
+    plugins = world.plugin("db1", gives=Db), world.plugin("a1", Db, exclusive=True)
+    async with kernel_with(*plugins, timeouts=Timeouts(drain=0.01)) as (kernel, here):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run, do(here, "a"))
+            await pause.entered.wait()
+            assert (await kernel.register(world.plugin("db2", gives=Db)))[here.ref].failure().culprit == "a"
+            pause.release.set()
+        await kernel.settled()
+        assert await serving(here) == ["db2", "a1+db2"]
+
+
+@pytest.mark.parametrize("change", ["a provider that was refused", "a service that was dropped"])
+async def test_a_location_stays_if_a_cold_start_would_not_roll_back_as_it_did(world, change):
+    optional = uses(Cache, default=layer(Cache).value(Cache("own")))
+    async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", optional, hates="cache1")) as (
+        kernel,
+        here,
+    ):
+        if change == "a provider that was refused":
+            await kernel.register(world.plugin("cache1", gives=Cache))
+        else:
+            await together(kernel, here, world.plugin("db2"), world.plugin("a2", Db))
+        assert (await kernel.evict(here), await serving(here)) == (False, ["db1", "a1+own"])
 
 
 async def test_a_swapped_use_needs_no_provider_even_when_it_was_hidden(world):

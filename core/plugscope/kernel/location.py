@@ -123,9 +123,6 @@ class LocationPort:
                 running.first_round = running.rounds.request(rescan=True)
             await running.first_round.outcomes()
             running.opened = True
-        except Exception:
-            entry.retire()  # the next use starts it anew
-            raise
         finally:
             entry.release()
         return running.operations

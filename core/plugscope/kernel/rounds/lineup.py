@@ -10,6 +10,7 @@ from returns.result import Failure, Success
 
 from plugscope_api import (
     Outcome,
+    PluginFailure,
     PluginStatus,
     RestoreFailed,
     RolledBack,
@@ -25,8 +26,18 @@ from ..sources import Candidate
 from ..state.generation import Generation
 from ..state.version import Version
 
+Failed = StartFailed | RolledBack | RestoreFailed | Waiting
 Stamp = Mapping[object, tuple[str, int]]
 """The id and revision of each key's provider."""
+
+
+@frozen
+class Attempt:
+    """A start that failed. It is not made again on the same providers."""
+
+    candidate: Candidate
+    providers: Stamp
+    failure: PluginFailure
 
 
 @frozen
@@ -34,12 +45,13 @@ class Setback:
     """Why the version that is wanted is not the one that serves. It is not tried again until something changes."""
 
     candidate: Candidate
-    outcome: StartFailed | RolledBack | RestoreFailed | Waiting
+    outcome: Failed
     uses: Collection[object]
     offers: Collection[object]
     """Its keys, as far as they are known. A change to one's provider is such a change."""
-    ran_with: Stamp | None
-    """The providers that its setup failed on, if it came that far."""
+    rewired: bool
+    """Whether the definition that was wanted may have other keys than the one that it went back to."""
+    attempts: Collection[Attempt]
 
 
 @define
@@ -61,6 +73,13 @@ class Lineup:
             return Failure(self.setbacks[id].outcome)
         return Success(Unchanged(id, self.serving[id].revision)) if id in self.serving else None
 
+    def would_repeat(self, attempt: Attempt) -> bool:
+        """Whether all that a start failed on is still there. The work that kept one from draining may have ended."""
+        there = (
+            id in self.serving and self.serving[id].revision == number for id, number in attempt.providers.values()
+        )
+        return attempt.failure.phase != "drain" and all(there)
+
     def is_restartable(self, generation: Generation) -> bool:
         """Whether a cold start would bring back what serves."""
         for id, setback in self.setbacks.items():
@@ -71,6 +90,9 @@ class Lineup:
                 (*setback.offers, *setback.uses)
             ):
                 return False  # so would the knowledge of which plugin came first
+            culprit = self.setbacks.get(setback.outcome.culprit, setback)
+            if setback.outcome.culprit != id and (old is None or setback.rewired or culprit.rewired):
+                return False  # and that of what ties it to its culprit
         return True
 
     def status(self, candidate: Candidate, generation: Generation) -> PluginStatus:

@@ -19,8 +19,10 @@ from plugscope_api import (
     Waiting,
 )
 
-from .lineup import Lineup, Setback
+from ..sources import Candidate
+from .lineup import Failed, Lineup, Setback
 from .plan import Move
+from .wiring import used_keys
 
 
 def conclude(move: Move, lineup: Lineup) -> Outcome | None:
@@ -36,7 +38,7 @@ def conclude(move: Move, lineup: Lineup) -> Outcome | None:
     if (failure := _failure(move)) is not None:
         before = move.setback
         same = before is not None and move.retry and _is_repeat(before.outcome, failure) and new is old
-        lineup.setbacks[id] = before if before and same else Setback(move.wanted, failure, *move.keys, move.ran_with)
+        lineup.setbacks[id] = _setback(move, move.wanted, before.outcome if before and same else failure)
         return None if same else Failure(failure)
     assert new is not None
     if old is None:
@@ -44,15 +46,27 @@ def conclude(move: Move, lineup: Lineup) -> Outcome | None:
     return None if new.revision == old.revision else Success(Replaced(id, new.revision, old.revision))
 
 
-def _failure(move: Move) -> StartFailed | RolledBack | RestoreFailed | Waiting | None:
-    first, last, old, new = move.failure, move.last_failure, move.old, move.running
-    if isinstance(last, Waiting):
-        return evolve(last, serving=None)
-    if last is not None:
-        return StartFailed(**_fields(last)) if first is None else RestoreFailed(**_fields(first), restore=last)
-    if first is None or new is None:
+def _setback(move: Move, wanted: Candidate, outcome: Failed) -> Setback:
+    uses = dict.fromkeys(key for each in move.tried for key in used_keys(each))
+    offers = dict.fromkeys(key for each in move.tried for key in each.offers)
+    rewired = any(({*used_keys(each)}, {*each.offers}) != ({*uses}, {*offers}) for each in move.tried)
+    rewired |= not any(each.candidate.same_revision(wanted) for each in move.tried)
+    attempts = [each for each in move.attempts if each.candidate.same_revision(wanted)]
+    return Setback(wanted, outcome, uses, offers, rewired, attempts)
+
+
+def _failure(move: Move) -> Failed | None:
+    first, down, old, new = move.failure, move.down, move.old, move.running
+    bystander = old is not None and move.wanted is not None and old.candidate.same_revision(move.wanted)
+    if new is None:
+        if first and down and down.phase != "services":
+            return RestoreFailed(**_fields(first), restore=down)
+        why = down if bystander else first or down
+        assert why is not None
+        return why if isinstance(why, Waiting) else StartFailed(**_fields(why))
+    if first is None:
         return None
-    if old and move.wanted and old.candidate.same_revision(move.wanted) and new.revision != old.revision:
+    if bystander and old and new.revision != old.revision:
         return None  # one of its providers was taken back, and another was not
     if isinstance(first, Waiting):
         return evolve(first, serving=new.revision)

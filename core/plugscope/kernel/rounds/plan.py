@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from functools import cached_property
 
-from attrs import define
+from attrs import Factory, define
 
-from plugscope_api import PluginFailure
-from plugscope_api.uses import reached
+from plugscope_api import PluginFailure, Waiting
 
 from ..graphs import reachable
 from ..sources import Candidate
 from ..state.version import Version
 from .launcher import Launch
-from .lineup import Lineup, Setback, Stamp
+from .lineup import Attempt, Lineup, Setback
+from .wiring import used_keys, waiting_of
 
 
 @define(eq=False)
@@ -30,6 +30,8 @@ class Move:
     """What to go back to if `wanted` does not land."""
     changing: bool = False
     """Whether the round still aims at a `wanted` that is not what served."""
+    fresh: bool = False
+    """Whether it is wanted otherwise than in the round before."""
     retry: bool = False
     """Whether `wanted` has failed before. It then gives way before any fresh change does."""
     aim: Version | None = None
@@ -40,25 +42,38 @@ class Move:
     """Its version in the generation being built."""
     revision: int = 0
     """The first that this round tried."""
-    keys: tuple[Collection[object], Collection[object]] = ((), ())
-    """What the definitions that were tried use, and what they offer."""
-    ran_with: Stamp | None = None
+    tried: list[Version] = Factory(list)
+    """Each aim that it has had."""
+    attempts: list[Attempt] = Factory(list)
+    """The starts that have failed."""
     failure: PluginFailure | None = None
-    """Why the round went back to `previous`."""
-    last_failure: PluginFailure | None = None
-    """Why nothing of it is to run."""
+    """Why its change was taken back, or one that it was restarting for."""
+    down: PluginFailure | None = None
+    """Why its aim does not run, as the other aims stand."""
+
+    @property
+    def reversible(self) -> bool:
+        """Whether it is changing, and has something to go back to."""
+        return self.changing and self.previous is not None
+
+    @property
+    def unused_revision(self) -> int | None:
+        """The revision of an earlier try at `wanted`, if that was refused before it ran."""
+        if self.setback is None or not self.retry or (last := self.setback.outcome).culprit != self.id:
+            return None
+        return last.revision if last.phase in ("import", "version", "options", "services") else None
+
+    async def drop_launch(self) -> None:
+        """Close the version that was prepared, if it has not started."""
+        launch, self.launch = self.launch, None
+        if launch is not None:
+            await launch.version.close()
 
     def take_aim(self, aim: Version | None) -> None:
         """Aim at the definition of this version."""
         self.aim = aim
         if aim is not None:
-            uses, offers = self.keys
-            self.keys = dict.fromkeys([*uses, *used_keys(aim)]), dict.fromkeys([*offers, *aim.offers])
-
-
-def used_keys(version: Version) -> list[object]:
-    """Every key that a version could take from another plugin."""
-    return [use.key for use in reached(version.uses, ())]
+            self.tried.append(aim)
 
 
 class Plan:
@@ -80,24 +95,64 @@ class Plan:
     def add(self, id: str) -> Move:
         """Give a plugin its Move."""
         wanted, old, setback = self._wanted(id), self._lineup.serving.get(id), self._lineup.setbacks.get(id)
-        move = self.moves[id] = Move(id, wanted, old, setback)
+        move = self.moves[id] = Move(id, wanted, old, setback, fresh=self.has_changed(id))
         if wanted is not None:
             move.running, move.previous = old, None if old is None else old.candidate
             move.changing = old is None or not old.candidate.same_revision(wanted)
-            move.retry = setback is not None and not self.has_changed(id) and not _shares_a_change(move)
+            move.retry = setback is not None and not move.fresh and not _shares_a_change(move)
+            if setback is not None and not move.fresh:
+                move.attempts = [each for each in setback.attempts if self._lineup.would_repeat(each)]
         return move
 
     def touched_by(self, move: Move) -> Iterator[str]:
         """The plugins that may have to restart, or can be tried again, because of a Move that has its aim."""
-        for version in (move.old, move.aim):
-            for key in version.offers if version else ():
+        for each in (move.old, move.aim, move.setback):
+            for key in each.offers if each else ():
                 yield from self._watchers.get(key, ())
-        if move.changing or self.has_changed(move.id):
-            yield from self._held_up.get(move.id, ())
+        yield from self._held_up.get(move.id, ())
         if move.wanted is not None and _shares_a_change(move):
             yield from self._held_up.get(move.wanted.shared_path, ())
 
-    def family(self, failed: Move) -> list[Move]:
+    def reconsider(self) -> None:
+        """Give the aims that are down another chance, as what they stand on has changed."""
+        for move in self.moves.values():
+            if move.aim is not None:
+                move.down = None
+
+    def causes(self, failed: Move, *, waiting: bool) -> tuple[list[Move], list[Move]]:
+        """The changes to take back for a failure, and the plugins that were restarting only because of changes."""
+        if waiting and not failed.reversible:  # its provider has gone, as was asked
+            return [], []
+        family = self._family(failed)
+        changes = [move for move in family if move.reversible]
+        if (retries := [move for move in changes if move.retry]) and (failed.retry or not failed.changing):
+            changes = retries
+        if not changes and not failed.changing and self._served(failed.id):
+            changes = self._newcomers(failed)
+        return changes, [move for move in family if move.old is not None and not move.changing]
+
+    def blame(self, move: Move, failure: PluginFailure) -> PluginFailure:
+        """A failure, as that of a plugin which was changing along with its culprit."""
+        if move.id == failure.id:
+            return failure
+        move.revision = move.revision or self._lineup.next_revision(move.id)
+        phase, cause = failure.phase, failure.cause
+        return PluginFailure(move.id, move.revision, phase, cause, (), failure.file, failure.line, culprit=failure.id)
+
+    def overtaken(self, provided: Container[object]) -> list[str]:
+        """The changes that gave up waiting, and need not have. A round of retries alone has none, so retries end."""
+        moves = self.moves.values()
+        waited = [move for move in moves if isinstance(move.failure, Waiting)] if any(m.fresh for m in moves) else []
+        return [move.id for move in waited if move.tried and waiting_of(move.tried[0], provided) is None]
+
+    def giving_way(self, parties: Iterable[str]) -> list[Move]:
+        """Who is refused in a conflict: old definitions that were not serving, or else the changes, or else all."""
+        moves = [self.moves[id] for id in parties]
+        idle = [move for move in moves if not move.changing and move.failure and not self._served(move.id)]
+        # Taking a change back has those that are down considered again, so they are refused last.
+        return idle or sorted((move for move in moves if move.changing), key=lambda move: not move.reversible) or moves
+
+    def _family(self, failed: Move) -> list[Move]:
         """The plugins that served before, and are being replaced together with this one.
 
         They are joined by a service that is being replaced, or by an edit to a module that they share.
@@ -106,7 +161,7 @@ class Plan:
             return [failed]
         moves = [move for move in self.moves.values() if move.wanted is not None and self._served(move.id)]
         users = _users(moves)
-        moving = reachable([move for move in moves if move.changing and move.previous], lambda move: users[move])
+        moving = reachable([move for move in moves if move.reversible], lambda move: users[move])
         links: dict[object, list[object]] = {}
         for move in moving:
             group = [move.wanted.shared_path] if move.wanted and move.changing and _shares_a_change(move) else []
@@ -116,9 +171,9 @@ class Plan:
         first: list[object] = [failed]
         return [each for each in reachable(first, lambda each: links.get(each, ())) if isinstance(each, Move)]
 
-    def newcomers(self, failed: Move) -> list[Move]:
+    def _newcomers(self, failed: Move) -> list[Move]:
         """The providers that did not serve before, and because of which this plugin had to restart."""
-        users = _users([move for move in self.moves.values() if move.aim is not None])
+        users = _users([move for move in self.moves.values() if move.aim is not None and move.down is None])
         new = [move for move in users if move.changing and move.old is None and move is not failed]
         return [move for move in new if failed in reachable([move], lambda each: users[each])]
 

@@ -9,8 +9,6 @@ from typing import Any
 
 from plugscope_api import Domain, Event, Outcome, PluginFailure, Waiting
 from plugscope_api.uses import reached
-from plugscope_runtime import MissingService
-from plugscope_runtime.lowlevel import name_of
 
 from ..sources import Candidate, SdkPlugins
 from ..state.events import EVENTS, Stream
@@ -18,17 +16,18 @@ from ..state.generation import Generation, Table
 from ..state.registry import Registry
 from ..state.version import Version, with_dependants
 from .launcher import Launcher, StartError
-from .lineup import Lineup, stamp_of
+from .lineup import Attempt, Lineup, stamp_of
 from .outcomes import conclude
 from .plan import Move, Plan
-from .wiring import wire
+from .wiring import used_keys, waiting_of, wire
 
 
 class Round:
     """One change to a Location's plugins.
 
-    It aims at what is wanted, and starts that beside what serves, providers first. Each failure takes some aims back,
-    to what served before or to nothing, and the round goes on from there. So it always ends, in a set that runs.
+    It aims at what is wanted, and starts that beside what serves, providers first. A failure takes back the changes
+    that can have caused it, and all is then considered again. With none to take back, the plugin is down. No change is
+    made twice and no failed start is repeated, so a round always ends, in a set that runs.
     """
 
     def __init__(
@@ -45,6 +44,8 @@ class Round:
         """The outcomes that happened in this round."""
         self.undrained: dict[str, list[Version]] = {}
         """The plugins that could not stop in time, and the versions that work has to leave first."""
+        self.overtaken: list[str] = []
+        """The changes that gave up waiting for services which are there after all."""
         self._lineup = lineup
         self._candidates = candidates
         self._given = given
@@ -67,6 +68,7 @@ class Round:
             while generation is None:
                 generation = await self._build() if await self._bring_up() else None
             retired = self._publish(generation)
+            self.overtaken = self._plan.overtaken(registry.current.providers)
             published()
         finally:
             registry.draft = None
@@ -75,6 +77,7 @@ class Round:
         await self._hand_over(retired)
 
     async def _take_aim(self, ids: list[str]) -> None:
+        """Give these plugins a Move, and all that they touch."""
         refused = []
         for id in ids:
             if id in self._moves:
@@ -85,9 +88,7 @@ class Round:
             else:
                 assert move.wanted is not None
                 move.previous = move.previous or self._sdk.fallback(move.wanted, self._launcher.events.location)
-                never_ran = move.retry and move.setback is not None and move.setback.outcome.phase == "services"
-                revision = move.setback.outcome.revision if move.setback and never_ran else None
-                if failure := await self._prepare(move, move.wanted, revision):
+                if failure := await self._prepare(move, move.wanted, move.unused_revision):
                     refused.append((move, failure))
             ids += self._plan.touched_by(move)
         if len(self._moves) > 1:  # into rank order
@@ -109,40 +110,37 @@ class Round:
         return None
 
     async def _bring_up(self) -> bool:
-        """Run every aim, and say whether that was done. If not, some have been taken back."""
-        wiring = wire({id: move.aim for id, move in self._moves.items()}, self._registry.current.providers)
-        for move, aim in [(self._moves[id], self._moves[id].aim) for id in wiring.conflicts]:
-            if aim is not None and move.aim is aim:
-                error = StartError("services", wiring.conflicts[move.id])
-                await self._fail(move, error.failure(aim.candidate, aim.revision))
-        if wiring.conflicts:
+        """Run every aim, and say whether that was done. If not, a failure has changed what is to run."""
+        aims = {id: None if move.down else move.aim for id, move in self._moves.items()}
+        wiring = wire(aims, self._registry.current.providers)
+        if wiring.conflict is not None:
+            await self._refuse(self._plan.giving_way(wiring.parties), StartError("services", wiring.conflict))
             return False
-        for id in wiring.order:
-            move = self._moves[id]
-            if move.aim is not None and (failure := await self._run(move, move.aim, wiring.provider_of)):
-                await self._fail(move, failure)
-                if move.last_failure is None or move.failure is not None:  # or else it fell alone, and the order holds
-                    return False
+        for id, aim in wiring.order.items():
+            failure = await self._run(self._moves[id], aim, wiring.provider_of)
+            if failure and (await self._fail(self._moves[id], failure) or id in wiring.optional):
+                return False
         return True
+
+    async def _refuse(self, moves: list[Move], error: StartError) -> None:
+        for move, aim in [(move, move.aim) for move in moves]:
+            if aim is not None and move.aim is aim:  # or else it has been taken back with one before it
+                await self._fail(move, error.failure(aim.candidate, aim.revision))
 
     async def _run(self, move: Move, aim: Version, provider_of: Mapping[object, str]) -> PluginFailure | None:
         """See to it that a version of the aim runs, on the providers that do."""
-        running = {
-            use.key: provider
-            for use in reached(aim.uses, ())
-            if use.key in provider_of and (provider := self._running(provider_of[use.key]))
-        }
-        uses = [*reached(aim.uses, running)]
-        if absent := [use.key for use in uses if use.needed and use.key not in running]:
-            return _waiting(aim, absent)
-        providers, old = {use.key: running[use.key] for use in uses if use.key in running}, move.old
+        offered = ((key, self._running(provider_of[key])) for key in used_keys(aim) if key in provider_of)
+        running, old = {key: provider for key, provider in offered if provider is not None}, move.old
+        if (waiting := waiting_of(aim, running)) is not None:
+            return waiting
+        providers = {use.key: running[use.key] for use in reached(aim.uses, running) if use.key in running}
         for version in (move.running, old):
             if version and not version.stopped and (version.candidate, version.providers) == (aim.candidate, providers):
                 await self._settle_on(move, version)
                 return None
-        if move.changing and move.retry and move.setback and move.setback.ran_with == stamp_of(providers):
-            move.ran_with = move.setback.ran_with
-            return move.setback.outcome  # nothing that it failed on has changed
+        for attempt in move.attempts:
+            if attempt.providers == stamp_of(providers) and attempt.candidate.same_revision(aim.candidate):
+                return attempt.failure
         await self._settle_on(move, None)
         if move.launch is None:
             restored = old and old.candidate is aim.candidate and stamp_of(old.providers) == stamp_of(providers)
@@ -164,7 +162,7 @@ class Round:
             return None
         if move.old is not None and not move.old.stopped and getattr(error.cause, "errno", None) == errno.EADDRINUSE:
             error.cause.add_note("If only one version can hold this resource, define the plugin with exclusive=True.")
-        return await self._reject(move, version, error)
+        return await self._reject(move, version, providers, error)
 
     async def _make_room(self, new: Version) -> None:
         """If only one version may run, wait for work to leave the others and their users, and stop them all."""
@@ -184,13 +182,15 @@ class Round:
                 self._ending.callback(version.candidate.release)
             await version.close()
 
-    async def _reject(self, move: Move, version: Version, error: StartError) -> PluginFailure:
-        if move.changing and version.has_run:
-            move.ran_with = stamp_of(version.providers)
+    async def _reject(
+        self, move: Move, version: Version, providers: Mapping[object, Version], error: StartError
+    ) -> PluginFailure:
         *users, _ = with_dependants([version])
         for user in users:
             await user.close()
-        return error.failure(version.candidate, version.revision, await version.close(error.cause))
+        failure = error.failure(version.candidate, version.revision, await version.close(error.cause))
+        move.attempts.append(Attempt(version.candidate, stamp_of(providers), failure))
+        return failure
 
     async def _build(self) -> Generation | None:
         """The generation of what runs; or None, if that has failed a new version whose transform or task crashed."""
@@ -204,52 +204,35 @@ class Round:
         for version, error in errors:
             if version.state == "starting":
                 move = self._moves[version.id]
-                await self._fail(move, await self._reject(move, version, error))
+                self._plan.reconsider()  # its users have started already, or failed to
+                await self._fail(move, await self._reject(move, version, version.providers, error))
                 return None
         return generation
 
-    async def _fail(self, failed: Move, failure: PluginFailure) -> None:
-        """Take back the least that can have caused a failure."""
-        if isinstance(failure, Waiting) and not failed.changing:  # its provider has gone, as was asked
-            return await self._give_up(failed, failure)
-        family = self._plan.family(failed)
-        changes = [move for move in family if move.changing and move.previous is not None]
-        if (retries := [move for move in changes if move.retry]) and (failed.retry or not failed.changing):
-            changes = retries
-        newcomers = [] if changes or failed.changing else self._plan.newcomers(failed)
-        if not changes and not newcomers:
-            return await self._give_up(failed, failure)
-        for move in family:
-            if move in changes or (move.old is not None and not move.changing):
-                move.failure = move.failure or self._blame(move, failure)
-        for move in newcomers:
-            await self._give_up(move, self._blame(move, failure))
+    async def _fail(self, failed: Move, failure: PluginFailure) -> bool:
+        """Take back the least that can have caused a failure, and say whether there was any."""
+        changes, bystanders = self._plan.causes(failed, waiting=isinstance(failure, Waiting))
+        failed.down = failure
+        if not changes:
+            await self._settle_on(failed, None)
+            return False
+        self._plan.reconsider()
+        for move in (*changes, *bystanders):
+            move.failure = move.failure or self._plan.blame(move, failure)
         for move in changes:
             await self._go_back(move)
-
-    def _blame(self, move: Move, failure: PluginFailure) -> PluginFailure:
-        if move.id == failure.id:
-            return failure
-        move.revision = move.revision or self._lineup.next_revision(move.id)
-        phase, cause = failure.phase, failure.cause
-        return PluginFailure(move.id, move.revision, phase, cause, (), failure.file, failure.line, culprit=failure.id)
+        # What an old definition offers is known only once it has been prepared.
+        if touched := [id for move in changes for id in self._plan.touched_by(move) if id not in self._moves]:
+            await self._take_aim(touched)
+        return True
 
     async def _go_back(self, move: Move) -> None:
-        await self._drop_aim(move)
-        if move.old is not None:
-            move.take_aim(move.old)
-        elif move.previous is not None:
-            move.last_failure = await self._prepare(move, move.previous, None)
-
-    async def _give_up(self, move: Move, failure: PluginFailure) -> None:
-        await self._drop_aim(move)
-        move.last_failure = failure
-
-    async def _drop_aim(self, move: Move) -> None:
         await self._settle_on(move, None)
-        launch, move.launch, move.aim, move.changing = move.launch, None, None, False
-        if launch is not None:
-            await launch.version.close()
+        await move.drop_launch()
+        move.changing, move.down = False, None
+        move.take_aim(move.old)
+        if move.old is None and move.previous is not None:
+            move.down = await self._prepare(move, move.previous, None)
 
     async def _settle_on(self, move: Move, version: Version | None) -> None:
         """Put `version` in the generation being built. Any other that this round started closes, after its users."""
@@ -290,6 +273,7 @@ class Round:
         for version in in_turn:
             await version.stop_background()
         for move in self._moves.values():
+            await move.drop_launch()
             if move.running is not None:
                 move.running.start_background()
         for version in in_turn:
@@ -297,9 +281,3 @@ class Round:
                 version.users.retire()
             else:
                 await version.close()
-
-
-def _waiting(version: Version, keys: Iterable[object]) -> Waiting:
-    names = tuple(dict.fromkeys(map(name_of, keys)))
-    cause = MissingService(f"no plugin provides {', '.join(names)}. It starts as soon as one with `provides=` serves.")
-    return Waiting(version.id, version.revision, "services", cause, keys=names)

@@ -102,7 +102,7 @@ class Rounds:
         self._overdue: set[str] = set()
         self._next: Request | None = None
         self._writer: Fiber[None, Any] | None = None
-        self._holding = False
+        self._holding = self._failed_to_open = False
         scope.defer(self._close)
 
     @implementation()
@@ -128,7 +128,7 @@ class Rounds:
 
     def request(self, *, rescan: bool, ids: Iterable[str] | None = ()) -> Request:
         """Ask for a round that begins after now, and for the outcomes of these plugins."""
-        if self._scope.closing:
+        if self._scope.closing or self._failed_to_open:
             refused = Request()
             refused.done.set()
             return refused
@@ -161,7 +161,7 @@ class Rounds:
             (self._work.hold if holding else self._work.release)()
 
     async def _write(self) -> None:
-        while (request := self._next) is not None:
+        while (request := self._next) is not None and not self._failed_to_open:
             self._next = None
             try:
                 request.result = await self._run(request)
@@ -169,6 +169,9 @@ class Rounds:
                 request.result = error
                 if isinstance(error, ConfigError | DuplicateId):
                     self._rejected = error
+                if self._scan is None:  # a later round would start plugins beside those of the next try
+                    self._failed_to_open = True
+                    self._work.retire()
                 if not request.waited_for:
                     reason = str(error) if error is self._rejected else trace(error)
                     logger(location=str(self._events.location)).error("round rejected", reason=reason)
@@ -198,6 +201,8 @@ class Rounds:
         await round.run(selection.changed, sorted(overdue), published)
         for id, versions in round.undrained.items():
             self._registry.gate.when_unused(versions, partial(self._try_again, id))
+        for id in round.overtaken:
+            self._try_again(id)
         if request.rescan:
             self._rejected = None
         elif self._rejected is not None:  # the embedder's change may have settled it

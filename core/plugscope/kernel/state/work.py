@@ -52,6 +52,11 @@ class Work:
         if not self._holds and self._location is not None:
             self._location.release()
 
+    def retire(self) -> None:
+        """Have the Location close once nothing holds it. Its next use starts another."""
+        if self._location is not None:
+            self._location.retire()
+
     def keep_alive(self) -> AbstractContextManager[None]:
         """`hold` for a `with` block."""
         return _Holding(self)
