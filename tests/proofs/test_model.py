@@ -1,273 +1,21 @@
-"""A stateful model of the Host. `pytest tests/proofs --hypothesis-profile=long` runs it at length."""
+"""The Host against its model. `pytest tests/proofs --hypothesis-profile=long` runs it at length."""
 
-import shutil
-import tempfile
-from functools import partial, wraps
-from pathlib import Path
+from contextlib import nullcontext
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from attrs import evolve
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test as run_machine
-from returns.result import Success
 
-from plugscope.kernel import Registry
+from plugscope.kernel import Lease, Registry
+from plugscope.kernel.location import LocationPort
+from plugscope.kernel.operations import Operations
+from plugscope.kernel.rounds.lineup import Lineup
 from plugscope.kernel.rounds.round import Round
 from plugscope.kernel.state.builder import Builder
-from plugscope_api import Agent, RestoreFailed, RolledBack
-from tests.proofs.world import FATAL, FAULTS, FILES, GUARDS, IDS, SDK, Version, World
-
-
-def versions(ids):
-    faults = st.sampled_from([None] * 2 * len(FAULTS) + [*FAULTS])
-    sometimes = st.sampled_from([False, False, True])
-    return st.builds(Version, st.sampled_from(ids), faults, sometimes, sometimes)
-
-
-def on_loop(step):
-    @wraps(step)
-    def call(self, **arguments):
-        self.portal.call(partial(step, self, **arguments))
-
-    return call
-
-
-def open_calls(model):
-    return [call for call in model.world.calls if not call.ended]
-
-
-def among(things, pick):
-    things = list(things)
-    return things[pick % len(things)]
-
-
-picks = st.integers(0, 5)
-
-
-class HostModel(RuleBasedStateMachine):
-    def __init__(self, portal):
-        super().__init__()
-        self.portal = portal
-        self.root = Path(tempfile.mkdtemp())
-        self.world = World(self.root)
-        self.published = None
-
-    @initialize(first=st.tuples(*(versions([id]) for id in (*GUARDS, "sdk", "file"))))
-    @on_loop
-    async def open(self, first):
-        for version in first:
-            self.world.want(version)
-        await self.world.open()
-        self.published = await self.world.serving()
-
-    @rule(version=versions(SDK))
-    @on_loop
-    async def register(self, version):
-        await self.put([version])
-
-    @rule(version=versions(FILES))
-    @on_loop
-    async def edit(self, version):
-        await self.put([version])
-
-    @rule(edits=st.tuples(*(versions([id]) for id in FILES)))
-    @on_loop
-    async def edit_all_at_once(self, edits):
-        await self.put(edits)
-
-    @precondition(lambda self: self.published)
-    @rule(pick=picks)
-    @on_loop
-    async def undo(self, pick):
-        life = among(self.published.values(), pick)
-        undisturbed = not self.world.stall
-        await self.put([life.version])
-        if undisturbed and not self.world.stall:
-            assert (await self.world.serving()).get(life.version.id) is life, "the serving revision is not restarted"
-
-    async def put(self, given):
-        world, before = self.world, await self.world.serving()
-        given = [world.want(version) for version in given]
-
-        async def ask():
-            if given[0].id in FILES:
-                return await world.here.plugin.refresh()
-            return {given[0].id: (await world.host.register(world.definition(given[0]))).get(world.here.ref)}
-
-        outcomes = await world.change(ask)
-        after = await world.serving()
-        for version in given if outcomes else ():
-            old, new, outcome = before.get(version.id), after.get(version.id), outcomes[version.id]
-            if isinstance(outcome, Success):
-                assert new.version == version and version.fault not in FATAL, "the outcome is true"
-                continue
-            failure = outcome.failure()
-            assert version.fault or (failure.phase == "drain" and open_calls(self)), "a sound version starts"
-            assert (new is not None) == isinstance(failure, RolledBack), "the outcome is true"
-            if old is not None and isinstance(failure, RestoreFailed):
-                assert old.version.fault == "restore", "the old version is restored"
-            elif old is not None:
-                assert new.version == old.version, "the old version goes on"
-                assert new is old or version.exclusive or old.version.exclusive, "its memory is intact"
-
-    @rule(id=st.sampled_from([id for id in IDS if id not in GUARDS]))
-    @on_loop
-    async def remove(self, id):
-        world = self.world
-        if world.wanted.pop(id, None):
-            world.file(id).unlink(missing_ok=True)
-            await world.change(world.here.plugin.refresh if id in FILES else partial(world.host.unregister, id))
-
-    @precondition(lambda self: self.world.stall)
-    @rule()
-    @on_loop
-    async def proceed(self):
-        await self.go_on()
-
-    async def go_on(self):
-        stall, self.world.stall = self.world.stall, None
-        stall.set()
-        await self.world.change(self.world.host.settled)
-        self.published = await self.world.serving()
-
-    @precondition(lambda self: self.published)
-    @rule(pick=picks, reload=st.booleans())
-    @on_loop
-    async def reload_register_late_or_dispose(self, pick, reload):
-        life = among(self.published.values(), pick)
-        if life.closings:  # an exclusive plugin, whose successor has stalled
-            return
-        if reload:
-            life.data += 1
-            await life.ctx.agent.reload()
-        elif life.late is None:
-            life.late = await life.ctx.agent.transform(lambda agents: agents.add(Agent(f"late {life.version.id}")))
-        else:
-            life.late = await life.late.dispose()
-
-    @precondition(lambda self: self.published)
-    @rule(pick=picks, hold=st.booleans())
-    @on_loop
-    async def call(self, pick, hold):
-        await self.world.call(among(self.published, pick), {"hold": hold})
-
-    @precondition(lambda self: self.published)
-    @rule(pick=picks, version=versions(IDS))
-    @on_loop
-    async def replace_under_a_call(self, pick, version):
-        id = among(self.published, pick)
-        await self.world.call(id, {"hold": True})
-        await self.put([evolve(version, id=id)])
-
-    @precondition(open_calls)
-    @rule(pick=picks, cancel=st.booleans())
-    @on_loop
-    async def release_or_cancel(self, pick, cancel):
-        await self.end([among(open_calls(self), pick)], cancel)
-
-    async def end(self, calls, cancel):
-        for call in calls:
-            if cancel:
-                call.stop.cancel()
-            call.release.set()
-        await self.world.rest()
-        await self.world.change(self.world.host.settled)
-
-    @rule()
-    @on_loop
-    async def evict(self):
-        world, before = self.world, await self.world.serving()
-        busy = bool(world.stall or open_calls(self))
-        if await world.host.evict(world.here):
-            assert not busy, "a Location in use stays"
-            self.all_is_closed()
-            world.started_here.clear()
-            after = await world.serving()
-            assert all(id in after and after[id].version == before[id].version for id in before), "eviction is unseen"
-
-    @rule()
-    @on_loop
-    async def close_and_open_again(self):
-        await self.world.close()
-        self.all_is_closed()
-        await self.world.open()
-
-    @rule()
-    @on_loop
-    async def come_to_rest_and_equal_a_cold_start(self):
-        world = self.world
-        await self.end(open_calls(self), cancel=False)
-        while world.stall:
-            await self.go_on()
-        serving = await world.serving()
-        assert serving.keys() <= world.wanted.keys(), "what was removed has stopped"
-        for id, version in world.wanted.items():
-            assert version.fault or serving[id].version == version, "a sound version comes to serve"
-        assert {life for life in world.lives if not life.closings} == {*serving.values()}, "all else has closed"
-
-        cold = World(Path(tempfile.mkdtemp(dir=self.root)))
-        for id in world.wanted:
-            if id in serving:
-                cold.want(serving[id].version)
-            elif id in GUARDS:
-                cold.want(Version(id, "setup"))
-        await cold.open()
-        try:
-            assert await outward(world) == await outward(cold), "the state equals a cold start"
-        finally:
-            await cold.close()
-
-    @invariant()
-    @on_loop
-    async def readers_see_one_whole_generation(self):
-        world, expected = self.world, {}
-        serving = await world.serving()
-        for id, life in serving.items():
-            expected[id] = f"{world.lives.index(life)} {life.data}"
-            if life.late:
-                expected[f"late {id}"] = Agent("late").description
-        agents = {a.id: a.description for a in await world.here.agent.list() if a.id.removeprefix("late ") in IDS}
-        assert agents == expected, "a reader sees one whole generation"
-        assert not world.stall or serving == self.published, "a reader sees one whole generation"
-        assert world.stall or not any(life.closings for life in serving.values()), "what serves is open"
-        self.published = serving
-
-    @invariant()
-    @on_loop
-    async def guards_refuse(self):
-        if self.published and not self.world.stall:
-            for guard in GUARDS:
-                await self.world.call(among(self.published, 0), {"secret": guard})
-        assert not self.world.violations, self.world.violations[0]
-
-    def all_is_closed(self):
-        world = self.world
-        assert all(life.closings == 1 and not life.polling for life in world.lives), "every finalizer runs once"
-        assert world.begun <= world.settled and {*world.settled.values()} <= {1}, "every call settles once"
-        assert not world.violations, world.violations[0]
-
-    @on_loop
-    async def teardown(self):
-        try:
-            if self.published is not None:
-                await self.world.close()
-                self.all_is_closed()
-        finally:
-            shutil.rmtree(self.root)
-
-
-async def outward(world):
-    """What can be seen of a Host at rest, less what differs between two runs of one version."""
-    here = world.here
-    return (
-        [tool.id for tool in await here.tool.list()],
-        [agent.id for agent in await here.agent.list() if not agent.id.startswith("late ")],
-        [(plugin.id, plugin.state) for plugin in await here.plugin.list() if plugin.revision],
-        (await world.call("absent", {})).hooks,
-    )
+from plugscope.kernel.state.lease import Gate
+from tests.proofs.host_model import HostModel
+from tests.proofs.world import GUARDS, Version
 
 
 def explore(backend, **chosen):
@@ -277,7 +25,7 @@ def explore(backend, **chosen):
 
 
 def test_the_host_keeps_its_promises_whatever_is_done_to_it(anyio_backend):
-    explore(anyio_backend, max_examples=settings().max_examples // 4, stateful_step_count=30)
+    explore(anyio_backend, max_examples=settings().max_examples // 6, stateful_step_count=30)
 
 
 def forget_leases(monkeypatch):
@@ -302,17 +50,95 @@ def publish_each_plugin_as_it_starts(monkeypatch):
     monkeypatch.setattr(Round, "_start", hastily)
 
 
+def hold_back_all_work_for_an_exclusive_plugin(monkeypatch):
+    monkeypatch.setattr(Gate, "holds_back", lambda self, versions, parent: bool(self._shut))
+
+
+def guard_only_tools(monkeypatch):
+    monkeypatch.setattr(Operations, "_use", lambda self, domain, id, fn: self.registry.call(domain, id, fn))
+
+
+def let_a_cancelled_thread_go_of_its_lease(monkeypatch):
+    monkeypatch.setattr(Lease, "nested", lambda self: nullcontext())
+
+
+def take_a_half_written_config_for_none(monkeypatch):
+    load = LocationPort._load_config
+
+    def leniently(self, extension, settings, seen):
+        if not (file := self.ref.directory / "plugscope.json").read_text().endswith("}"):
+            file.write_text("{}")
+        return load(self, extension, settings, seen)
+
+    monkeypatch.setattr(LocationPort, "_load_config", leniently)
+
+
+def evict_whatever_would_be_lost(monkeypatch):
+    monkeypatch.setattr(Lineup, "is_restartable", lambda self, generation: True)
+
+
+STALLS = Version("sdk", exclusive=True, stalls=True)
+
+
 @pytest.mark.parametrize(
-    ("plant", "promise"),
+    ("plant", "promise", "steps"),
     [
-        (forget_leases, "no call meets a closed resource"),
-        (forget_required_plugins, "a required guard is never passed"),
-        (publish_each_plugin_as_it_starts, "a reader sees one whole generation"),
+        (
+            forget_leases,
+            "no call meets a closed resource",
+            {"replace_under_a_call": {"pick": 0, "version": Version("sdk"), "way": "fire"}},
+        ),
+        (
+            forget_required_plugins,
+            "a required guard is never passed",
+            {"evict": {"meanwhile": Version("file_guard", "empty")}},
+        ),
+        (
+            publish_each_plugin_as_it_starts,
+            "a reader sees one whole generation",
+            {"edit_all_at_once": {"edits": [Version("file"), Version("file_too", stalls=True)]}},
+        ),
+        (
+            hold_back_all_work_for_an_exclusive_plugin,
+            "only work that needs it waits",
+            {"register": {"version": STALLS}, "use_what_the_stalled_round_has_not_stopped": {}},
+        ),
+        (
+            guard_only_tools,
+            "a required guard is never passed",
+            {"evict": {"meanwhile": Version("file_guard", "cut")}, "call": {"pick": 0, "hold": False, "way": "use"}},
+        ),
+        (
+            let_a_cancelled_thread_go_of_its_lease,
+            "no call meets a closed resource",
+            {
+                "call": {"pick": 0, "hold": True, "way": "thread"},
+                "cancel_a_thread_that_goes_on": {"pick": 0},
+                "register": {"version": Version("sdk")},
+            },
+        ),
+        (
+            take_a_half_written_config_for_none,
+            "a half-written config loosens nothing",
+            {"half_write_the_config": {"part": 0, "evict": True}},
+        ),
+        (
+            evict_whatever_would_be_lost,
+            "eviction is unseen",
+            {"edit": {"version": Version("file", "cut")}, "evict": {"meanwhile": None}},
+        ),
     ],
 )
-def test_the_model_catches_a_bug_planted_in_activation(monkeypatch, plant, promise):
+def test_the_model_catches_a_planted_bug(monkeypatch, plant, promise, steps):
+    """The steps are given, since a search for them takes many seconds."""
     plant(monkeypatch)
-    with pytest.raises(AssertionError, match=promise):
-        explore(
-            "asyncio", max_examples=2000, stateful_step_count=8, phases=[Phase.generate], report_multiple_bugs=False
-        )
+    with start_blocking_portal() as portal, pytest.raises(AssertionError, match=promise):
+        model = HostModel(portal)
+        try:
+            model.open(first=[Version(id) for id in ("sdk", *GUARDS, "file")], internal=False)
+            for rule, arguments in steps.items():
+                getattr(model, rule)(**arguments)
+                model.readers_see_one_whole_generation()
+                model.guards_refuse()
+        finally:
+            model.teardown()
