@@ -1,6 +1,7 @@
-"""python -m benchmarks.memory
+"""python -X tracemalloc -m benchmarks.memory
 
-What Locations keep, by tracemalloc after a collection: idle ones, and ones that have been evicted.
+What Locations keep after a collection: idle ones, and ones that have been evicted. Tracing begins with the process,
+or a table of the interpreter's that happens to be rebuilt would count as new.
 """
 
 import asyncio
@@ -13,7 +14,6 @@ from plugscope_api import HookPoint, Plugin
 from .harness import hosting, kernel
 
 POINT = HookPoint("point", list)
-WARM_UP = 3
 
 
 @Plugin.define("small")
@@ -44,14 +44,12 @@ async def measure(work, opened, count, *, hooks=1, evict=False, journal=False):
 
     with tempfile.TemporaryDirectory() as directory:
         async with opened as (running, _):
-            for number in range(-WARM_UP, 0):
+            for number in range(-min(count, 200), 0):  # until the interpreter's own tables have grown
                 await visit(number)
-            tracemalloc.start()
             before = await usage()
             for number in range(count):
                 await visit(number)
             size, tasks = (now - then for now, then in zip(await usage(), before, strict=True))
-            tracemalloc.stop()
     each = size / count / 1000
     print(f"{count:,} {work}: {size / 2**20:,.2f} MiB, {each:,.1f} KB each, {tasks} tasks", flush=True)
 
@@ -66,4 +64,6 @@ async def main():
 
 
 if __name__ == "__main__":
+    if not tracemalloc.is_tracing():
+        raise SystemExit(__doc__)
     asyncio.run(main())
