@@ -157,7 +157,7 @@ class Plan:
 
         They are joined by a service that is being replaced, or by an edit to a module that they share.
         """
-        if not self._served(failed.id):
+        if not self._served(failed.id) or not any(move.reversible for move in self.moves.values()):
             return [failed]
         moves = [move for move in self.moves.values() if move.wanted is not None and self._served(move.id)]
         users = _users(moves)
