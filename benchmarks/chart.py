@@ -41,11 +41,11 @@ def table(runs: Sequence[Run]) -> Iterator[str]:
     for work, row in runs[0].rows.items():
         ours, peer = _duration(row.microseconds["plugscope"]), _duration(row.microseconds[row.peer])
         ratios = " | ".join(_verdict(run.rows[work]) if work in run.rows else "" for run in runs)
-        yield f"| {work} | {ours} | {row.peer}, {peer} | {_times(row.target)} | {ratios} |"
+        yield f"| {work} | {ours} | {row.peer}, {peer} | {_times(row.target) if row.target else 'none'} | {ratios} |"
 
 
 def chart(runs: Sequence[Run]) -> Iterator[str]:
-    values = [1.0, *(value for run in runs for row in run.rows.values() for value in (row.ratio, row.target))]
+    values = [1.0, *(value for run in runs for row in run.rows.values() for value in (row.ratio, row.target or 1))]
     low, high = min(values) / 1.6, max(values)
 
     def x(ratio: float) -> float:
@@ -81,12 +81,13 @@ def _group(runs: Sequence[Run], work: str, top: int, x: Callable[[float], float]
     rows = {index: run.rows[work] for index, run in enumerate(runs) if work in run.rows}
     yield _text(_LEFT - 10, middle - 2, work, 'text-anchor="end" font-weight="600"')
     yield _text(_LEFT - 10, middle + 12, f"beside {first.peer}", 'text-anchor="end" font-size="11"')
-    labels = max(x(1), x(first.target), *(x(row.ratio) for row in rows.values())) + 6
+    labels = max(x(1), x(first.target or 1), *(x(row.ratio) for row in rows.values())) + 6
     for index, row in rows.items():
         (start, end), y = sorted((x(1), x(row.ratio))), top + _BAR * index
         yield f'<rect x="{start}" y="{y}" width="{end - start:.1f}" height="{_BAR - 1}" fill="{_COLOURS[index]}"/>'
         yield _text(labels, y + _BAR - 2, _times(row.ratio), f'font-size="11" fill="{_COLOURS[index]}"')
-    yield _target(x(first.target), top - 4, top + _BAR * len(runs) + 3)
+    if first.target:
+        yield _target(x(first.target), top - 4, top + _BAR * len(runs) + 3)
 
 
 def _target(x: float, top: float, bottom: float) -> str:
@@ -102,7 +103,7 @@ def _text(x: float, y: float, text: str, style: str = "") -> str:
 
 
 def _verdict(row: Measured) -> str:
-    return _times(row.ratio) if row.ratio >= row.target else f"**{_times(row.ratio)}, a miss**"
+    return f"**{_times(row.ratio)}, a miss**" if row.missed else _times(row.ratio)
 
 
 def _times(ratio: float) -> str:

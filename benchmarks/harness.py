@@ -39,12 +39,12 @@ clock = Clock()
 
 @frozen
 class Row:
-    """`target` is the least wanted of (best peer's time / ours). `shown` are timed too, but are not the peer."""
+    """`target`, if it has one, is the least wanted of (best peer's time / ours). `shown` are timed, and no peers."""
 
     work: str
     ours: Runner
     peers: Mapping[str, Runner]
-    target: float
+    target: float | None = None
     shown: Mapping[str, Runner] = Factory(dict)
     units: int = 1
     """How many steps, plugins or the like are in one piece of work: times are given for each."""
@@ -57,12 +57,16 @@ class Measured:
     microseconds: dict[str, float]
     peer: str
     ratio: float
-    target: float
+    target: float | None
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
 
     def __str__(self) -> str:
         times = ", ".join(f"{name} {value:,.2f}" for name, value in self.microseconds.items())
-        verdict = "met" if self.ratio >= self.target else "MISS"
-        return f"{self.work}: {self.ratio:.2f}x {self.peer} (target {self.target:.3g}x, {verdict})\n    µs: {times}"
+        verdict = f"target {self.target:.3g}x, {'MISS' if self.missed else 'met'}" if self.target else "no target"
+        return f"{self.work}: {self.ratio:.2f}x {self.peer} ({verdict})\n    µs: {times}"
 
 
 @asynccontextmanager

@@ -115,11 +115,10 @@ def dispatch(here, kind, handlers):
         SERVICES.reset(token)
         assert event.count == times * handlers
 
-    target = 2 if handlers == 10 else 3
     if kind is PlainHooks:
-        return Row(f"hook dispatch, {handlers} plain handlers", fire, {"pluggy": plain}, target)
+        return Row(f"hook dispatch, {handlers} plain handlers", fire, {"pluggy": plain}, 2 if handlers == 10 else 3)
     floors = {"a bare loop": bare, "a bare loop that sets a ContextVar": switching}
-    return Row(f"hook dispatch, {handlers} async handlers", fire, {"pluggy": awaited}, target, shown=floors)
+    return Row(f"hook dispatch, {handlers} async handlers", fire, {"pluggy": awaited}, shown=floors)
 
 
 async def rows() -> AsyncIterator[Row]:

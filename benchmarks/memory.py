@@ -59,8 +59,8 @@ async def main():
     await measure("idle Locations of a Kernel, with one plugin", kernel([small]), 200)
     await measure("idle Locations of a Host", hosting([small]), 30)
     await measure("evicted Locations of a Host, whose plugin holds 10 MiB", hosting([large]), 30, evict=True)
-    journaled = hosting([small])
-    await measure("evicted Locations of a Host, with journals", journaled, 2000, evict=True, journal=True)
+    await measure("evicted Locations of a Host, with journals", hosting([small]), 30, evict=True, journal=True)
+    await measure("evicted Locations of a Kernel, with journals", kernel([small]), 2000, evict=True, journal=True)
 
 
 if __name__ == "__main__":

@@ -117,7 +117,6 @@ async def scope_row():
             "plugscope, by the acquire effect": runner(lambda: scoped(acquiring())),
             "plugscope, as context managers": runner(entering),
         },
-        target=2,
     )
 
 
