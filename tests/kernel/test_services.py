@@ -550,6 +550,16 @@ async def test_a_rolled_back_family_comes_back_as_it_served_after_eviction(world
         assert (await status(here, "db")).failure.culprit == "a"
 
 
+@pytest.mark.parametrize("key", [Db, Cache], ids=["a rival", "one that a user fails on"])
+async def test_a_provider_that_comes_during_eviction_takes_nothing_down(world, key):
+    user = world.plugin("a1", Db, uses(Cache, default=layer(Cache).value(Cache("own"))), hates="new1")
+    async with kernel_with(world.plugin("db1", gives=Db), user) as (kernel, here):
+        assert await kernel.evict(here)
+        await kernel.register(world.plugin("new1", gives=key))
+        assert await serving(here) == ["db1", "a1+db1+own"]
+        assert (await status(here, "new")).state == "failed"
+
+
 async def test_a_user_that_was_failing_before_eviction_rolls_nothing_back(world):
     world.broken.add("a1")
     async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", Db)) as (kernel, here):

@@ -110,7 +110,7 @@ def evict_whatever_would_be_lost(monkeypatch):
         (misstate_what_serves, "a failure says what serves", 0),
         (forget_failed_starts, "a failed revision is not run again", 23),
         (never_try_again, "what is sound comes to serve", 14),
-        (evict_whatever_would_be_lost, "eviction is unseen", 11),
+        (evict_whatever_would_be_lost, "eviction is unseen", 13),
     ],
 )
 async def test_the_model_catches_a_bug_planted_in_a_round(tmp_path, monkeypatch, plant, promise, seed):

@@ -60,7 +60,7 @@ class LocationPort:
     config: Mapping[str, Any] | None = field(default=None, repr=SECRET)
     """Its own, which is laid over the Kernel's."""
     closed: bool = False
-    _failing: set[str] = Factory(set)
+    _served: set[str] = Factory(set)
 
     async def assemble(self, parent: Scope, shared: Mapping[Any, Any]) -> Running:
         """Build the Location's services in `parent`, on those that are `shared` by its Kernel. No plugin starts yet."""
@@ -92,7 +92,7 @@ class LocationPort:
             work,
             launcher,
             sources,
-            self._failing,
+            self._served,
             lambda generation: extension.problems(generation, services),
         )
         serves: PluginOperations = rounds

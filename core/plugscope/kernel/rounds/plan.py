@@ -127,7 +127,7 @@ class Plan:
         changes = [move for move in family if move.reversible]
         if (retries := [move for move in changes if move.retry]) and (failed.retry or not failed.changing):
             changes = retries
-        if not changes and not failed.changing and self._served(failed.id):
+        if not changes and self._served(failed.id):
             changes = self._newcomers(failed)
         return changes, [move for move in family if move.old is not None and not move.changing]
 
@@ -148,6 +148,8 @@ class Plan:
     def giving_way(self, parties: Iterable[str]) -> list[Move]:
         """Who is refused in a conflict: old definitions that were not serving, or else the changes, or else all."""
         moves = [self.moves[id] for id in parties]
+        # What served until an eviction has to start again, but is no change.
+        moves = [move for move in moves if move.old or not self._served(move.id)] or moves
         idle = [move for move in moves if not move.changing and move.failure and not self._served(move.id)]
         # Taking a change back has those that are down considered again, so they are refused last.
         return idle or sorted((move for move in moves if move.changing), key=lambda move: not move.reversible) or moves
@@ -174,7 +176,7 @@ class Plan:
     def _newcomers(self, failed: Move) -> list[Move]:
         """The providers that did not serve before, and because of which this plugin had to restart."""
         users = _users([move for move in self.moves.values() if move.aim is not None and move.down is None])
-        new = [move for move in users if move.changing and move.old is None and move is not failed]
+        new = [move for move in users if move.changing and not self._served(move.id)]
         return [move for move in new if failed in reachable([move], lambda each: users[each])]
 
     def _wanted(self, id: str) -> Candidate | None:

@@ -72,8 +72,8 @@ class Sources:
 class Rounds:
     """Runs a Location's rounds, one at a time, and serves `ctx.plugin`.
 
-    `failing` are the plugins that were not serving when the Location was last evicted. It is kept up to date for the
-    next time. `problems` gives an extension's.
+    `served` are the plugins that were serving when the Location was last evicted, if it has been. It is kept up to date
+    for the next time. `problems` gives an extension's.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Rounds:
         work: Work,
         launcher: Launcher,
         sources: Sources,
-        failing: set[str],
+        served: set[str],
         problems: Callable[[Generation], Iterable[Problem]],
     ) -> None:
         self._scope = scope
@@ -91,7 +91,7 @@ class Rounds:
         self._work = work
         self._launcher = launcher
         self._sources = sources
-        self._failing = failing
+        self._served = served
         self._problems = problems
         self._events = launcher.events
         self._context = copy_context()  # a round is no part of the request that asks for it
@@ -190,7 +190,9 @@ class Rounds:
         overdue, self._overdue = self._overdue & lineup.setbacks.keys(), set()
 
         def served(id: str) -> bool:
-            return id not in self._failing if before is None else id in lineup.serving
+            if before is not None:
+                return id in lineup.serving
+            return id in self._served or not self._served  # in a new Location, a family falls back as it did elsewhere
 
         def published() -> None:
             if changed and before is not None:
@@ -237,8 +239,8 @@ class Rounds:
         if self._next is not None:
             self._next.done.set()
         if self._scan is not None:
-            self._failing.clear()
-            self._failing.update(self._lineup.setbacks.keys() - self._lineup.serving.keys())
+            self._served.clear()
+            self._served.update(self._lineup.serving)
         serving, alive = self._registry.current.ranks, self._launcher.alive
         for version in reversed([*serving, *(each for own in alive.values() for each in own if each not in serving)]):
             for each in with_dependants([version]):
