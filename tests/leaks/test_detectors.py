@@ -152,6 +152,22 @@ async def test_what_a_worker_thread_opens_has_the_line_that_asked_for_it(tmp_pat
     assert str(caught.value).endswith(f"still alive: file {tmp_path}/log ({line})")
 
 
+async def test_a_job_that_was_abandoned_in_a_worker_thread_is_reported_once():
+    started, over = threading.Event(), threading.Event()
+
+    def stuck():
+        started.set()
+        over.wait(60)
+
+    with pytest.raises(AssertionError) as caught, no_leaks():
+        async with Scope() as scope:
+            scope.spawn(lambda: anyio.to_thread.run_sync(stuck, abandon_on_cancel=True))
+            await until(started.is_set)
+    over.set()
+    [fault] = str(caught.value).splitlines()[1:]
+    assert re.fullmatch(rf"  still alive: thread job .*stuck \({__file__}:\d+\)", fault)
+
+
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="this Python has no eager tasks")
 @asyncio_only
 async def test_a_task_that_was_started_eagerly_and_by_hand_has_the_line_at_which_it_waits():

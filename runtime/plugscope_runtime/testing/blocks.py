@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable, Collection, Coroutine, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
+from threading import get_ident
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from attrs import Factory, define
 
@@ -71,7 +72,8 @@ class Block:
     def __init__(self, ignore: Collection[str]) -> None:
         self.ignore = ignore
         self.things: dict[Hashable, Thing] = {}
-        self.loops: WeakSet[Any] = WeakSet()
+        self.loops: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        """The asyncio loops that it has used, each with the thread that did."""
         self.loop_classes: set[type] = set()
         self.steering: Steering | None = None
         self.is_open = False
@@ -80,7 +82,7 @@ class Block:
 
     def uses(self, loop: object) -> None:
         if loop not in self.loops:
-            self.loops.add(loop)
+            self.loops[loop] = get_ident()
             self.loop_classes.add(type(loop))
 
     def describe(self, thing: Thing) -> Alive:

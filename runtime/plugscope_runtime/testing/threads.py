@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio.to_thread
@@ -39,7 +40,9 @@ class _Job(_Work):
     """It counts from when it starts: one that is cancelled in the queue never runs."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        note(Thing("thread job", name_of(self._fn), id(self), lambda: not self.ended, lingers=True), self.made_by)
+        is_wrapped = isinstance(self._fn, partial) and name_of(self._fn) == "Context.run"  # by `asyncio.to_thread`
+        name = name_of(self._fn.args[0] if is_wrapped else self._fn)  # type: ignore[attr-defined]
+        note(Thing("thread job", name, id(self), lambda: not self.ended, lingers=True), self.made_by)
         return super().__call__(*args, **kwargs)
 
 
@@ -58,7 +61,7 @@ def _start(start: Callable[..., None], thread: Any) -> None:
     start(thread)
     cancel = thread.cancel if isinstance(thread, threading.Timer) else None
     kind = "timer" if cancel else "thread"
-    note(Thing(kind, thread.name, id(thread), lambda: bool(thread) and not work.ended, cancel, True), work.made_by)
+    note(Thing(kind, thread.name, id(thread), lambda: not work.ended, cancel, True), work.made_by)
 
 
 @spy(ThreadPoolExecutor, "__init__")
@@ -72,7 +75,7 @@ def _make_pool(make: Callable[..., None], pool: Any, *args: Any, **options: Any)
 
 @spy(ThreadPoolExecutor, "submit")
 def _submit(submit: Callable[..., Any], pool: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    job = _Job(fn) if blocks() else fn
+    job = _Job(fn) if blocks() and type(pool).__name__ != "InterpreterPoolExecutor" else fn  # which pickles it
     with setting(tracer, None):
         return submit(pool, job, *args, **kwargs)
 
@@ -85,6 +88,6 @@ def _to_thread() -> list[object]:
 
 @spy(_to_thread, "run_sync")
 def _run_sync(run_sync: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if args and blocks():
+    if args and blocks() and not isinstance(args[0], _Job):  # anyio passes its own on to trio
         args = _Job(args[0]), *args[1:]
     return run_sync(*args, **options)

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
+from threading import get_ident
 from time import sleep
 from types import TracebackType
 
@@ -28,8 +29,9 @@ class Verdict:
     def reach(self) -> list[str]:
         """A line for each fault. It may block for a moment, and turns the event loops that stand still."""
         for _ in self._waits():
-            for loop in [*self._recorder.loops]:
-                turn(loop)
+            for loop, thread in [*self._recorder.loops.items()]:
+                if thread == get_ident():
+                    turn(loop)
         return self._conclude()
 
     async def reach_async(self) -> list[str]:
