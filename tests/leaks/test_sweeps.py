@@ -34,6 +34,23 @@ async def test_cancellation_finds_a_real_socket_that_is_registered_too_late():
         await cancellation_sweep(careless)
 
 
+async def test_cancellation_passes_task_groups_that_cancel_themselves():
+    async def child():
+        async with anyio.create_task_group() as inner:
+            inner.start_soon(checkpoint)
+            await checkpoint()
+            inner.cancel_scope.cancel()
+            await checkpoint()
+
+    async def program():
+        async with anyio.create_task_group() as group:
+            group.start_soon(child)
+            for _ in range(6):
+                await checkpoint()
+
+    assert await cancellation_sweep(program) > 6
+
+
 async def test_failure_finds_a_file_that_stays_open_when_the_next_cannot_be_opened(tmp_path):
     files = []
 

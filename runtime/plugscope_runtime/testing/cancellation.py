@@ -1,5 +1,6 @@
 """Cancels a program at each of its suspensions in turn."""
 
+from asyncio import CancelledError
 from collections.abc import Collection, Iterable
 from functools import partial
 from itertools import count, product
@@ -43,6 +44,10 @@ class _Run(Run):
         super().__init__(subject, eager)
         self.suspensions = 0
         self._way, self._point = way, point
+
+    def expects(self, error: BaseException) -> bool:
+        # An anyio task group can lose count of its host's `Task.cancel()`, which then looks like nobody's.
+        return self._way == _BY_TASK and self.suspensions >= self._point and isinstance(self.raised, CancelledError)
 
     def relay(self, work: Work) -> Work:
         return relayed(work, partial(self._suspended, work))

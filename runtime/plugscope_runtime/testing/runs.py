@@ -49,6 +49,8 @@ class Run(Steering):
     def __init__(self, subject: Subject, eager: bool = True) -> None:
         self.subject, self.eager = subject, eager
         self.has_ended = False
+        self.raised: BaseException | None = None
+        """By the program. Its frames keep open what only the garbage collector would close."""
         self.task: asyncio.Task[Any] | None = None
         self.fiber: Fiber[Any, Any] = Fiber("program")
 
@@ -88,7 +90,7 @@ class Run(Steering):
         try:
             await self.subject.start(recorder)
         except BaseException as error:
-            self._error = error  # its frames keep open what only the garbage collector would close
+            self.raised = error
             raise
         finally:
             self._end(recorder, verdict)  # now: a task that ends a moment later has still outlived it
