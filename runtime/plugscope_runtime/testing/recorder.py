@@ -91,7 +91,7 @@ class Recorder(Block):
     def __exit__(self, *_: object) -> None:
         with self._stop:
             self.left()
-            self._surveys = []
+            self.stop_looking()
 
     def include_caller(self) -> None:
         """Count what the running task does from now on, though the block was entered in another."""
@@ -122,6 +122,10 @@ class Recorder(Block):
         for survey in self._surveys:
             survey()
         return [thing for thing in self.things.copy().values() if thing.is_left()]
+
+    def stop_looking(self) -> None:
+        """Make no more comparisons of before and after. What they have found stays on record."""
+        self._surveys = []
 
     def fault(self, thing: Thing) -> str:
         line = f"still {'changed' if thing.kind in SETTINGS else 'alive'}: {self.describe(thing)}"

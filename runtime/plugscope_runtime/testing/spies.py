@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,7 +53,9 @@ def spying() -> Iterator[None]:
         for owners, name, fn in _spies:
             for owner in owners():
                 if (owner, name) not in _standing and hasattr(owner, name):
-                    _stand_in(owner, name, fn)
+                    stand_in = _stand_in(owner, name, fn, getattr(owner, name))
+                    _standing[owner, name] = stand_in, vars(owner).get(name)
+                    setattr(owner, name, stand_in)
     try:
         yield
     finally:
@@ -65,17 +67,15 @@ def spying() -> Iterator[None]:
                     _stand_down(*_standing.popitem())
 
 
-def _stand_in(owner: object, name: str, fn: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
+@lru_cache(256)  # most blocks find the same functions in place
+def _stand_in(owner: object, name: str, fn: Callable[..., Any], original: Any) -> object:
     @wraps(original, updated=())
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         # Somebody may have kept it: `from os import pipe`, or a mock that puts back what it found.
-        return fn(original, *args, **kwargs) if _standing.get(place) is entry else original(*args, **kwargs)
+        stands = _standing.get((owner, name), (None,))[0] is stand_in
+        return fn(original, *args, **kwargs) if stands else original(*args, **kwargs)
 
-    place, entry = (owner, name), (stand_in, vars(owner).get(name))
-    _standing[place] = entry
-    setattr(owner, name, stand_in)
+    return stand_in
 
 
 def _stand_down(place: tuple[object, str], entry: tuple[object, object]) -> None:

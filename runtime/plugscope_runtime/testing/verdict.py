@@ -71,6 +71,7 @@ class Verdict:
         return any(text in line for text in self._tolerate)
 
     def _conclude(self) -> list[str]:
+        self._recorder.stop_looking()  # the waiting has just looked
         left = self._recorder.left()
         leaks = [thing for thing in left if not self._is_excused(thing)]
         misdeeds = [line for line in self._recorder.misdeeds if not self._tolerates(line)]
