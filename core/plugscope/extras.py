@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 
 class MissingExtra(ImportError):
-    pass
+    """A feature needs one of plugscope's extras, which is not installed."""
 
 
 def installed(module: str) -> bool:
@@ -15,5 +15,6 @@ def installed(module: str) -> bool:
 
 
 def require(module: str, *, extra: str) -> None:
+    """Raise MissingExtra, which says how to install `extra`, unless `module` is there."""
     if not installed(module):
         raise MissingExtra(f'This needs plugscope\'s `{extra}` extra. In its checkout, run: pip install ".[{extra}]"')

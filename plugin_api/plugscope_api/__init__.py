@@ -1,6 +1,6 @@
 """What a plugin imports. Nothing here does I/O.
 
-    plugin, context, uses       Plugin.define, the BaseContext that setup is given, and services between plugins
+    plugin, context, services   Plugin.define, the BaseContext that setup is given, and services between plugins
     domain, hooks, event        the three mechanisms: transforms say what exists, hooks adjust, events observe
     activation                  outcomes and status
     storage, rpc, explain       the kernel's other surfaces
@@ -30,9 +30,9 @@ from .plugin import *
 from .port import *
 from .rpc import *
 from .secrets import *
+from .services import *
 from .storage import *
 from .surface import *
-from .uses import *
 
 if TYPE_CHECKING:
     from .agent import *

@@ -12,10 +12,13 @@ E_co = TypeVar("E_co", covariant=True)
 
 @frozen
 class Succeeded(Generic[A_co]):
+    """It gave a value."""
+
     value: A_co
 
     @property
     def error(self) -> None:
+        """None, so that every Exit has this attribute."""
         return None
 
 
@@ -41,5 +44,6 @@ class Cancelled:
 
 
 Exit = Succeeded[A_co] | Failed[E_co] | Crashed | Cancelled
+"""How some work ended."""
 
 SUCCEEDED = Succeeded(None)

@@ -40,6 +40,7 @@ class Fiber(Generic[A_co, E_co]):
             watching.created(self)
 
     def start(self, fn: Callable[[], Any], *, eager: bool = False) -> None:
+        """Run `fn` as this task. A Scope calls it for those that it makes."""
         task = start_task(self._run, fn, eager=eager)
         self._task = task if self.exit is None else None  # the loop holds it only weakly
 

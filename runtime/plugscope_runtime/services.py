@@ -76,8 +76,9 @@ class Environment:
 NO_SERVICES = Environment()
 """The environment of code that was given none: no service, and no Scope."""
 ambient: ContextVar[Environment] = ContextVar("plugscope.environment", default=NO_SERVICES)
-"""The environment of the running code. `get_ambient` and `set_ambient` are its `get` and `set`."""
+"""The environment of the running code."""
 get_ambient, set_ambient = ambient.get, ambient.set
+"""Its `get` and `set`."""
 
 
 def need(key: TypeForm[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:

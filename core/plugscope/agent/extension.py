@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from plugscope.kernel import ConfigRequest, Extension
-from plugscope_api import AUTH_METHODS, TOOLS, Context, Location
-from plugscope_api.agent.session import SessionOperations
+from plugscope_api import AUTH_METHODS, TOOLS, Context, Location, SessionOperations
 from plugscope_runtime import acquire, layer
 
 from . import builtins, models, permission, sessions, tools

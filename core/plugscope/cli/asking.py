@@ -7,8 +7,7 @@ from typing import Any
 
 import anyio
 
-from plugscope_api import Question, Reject
-from plugscope_api.agent.permission import Answer
+from plugscope_api import Answer, Question, Reject
 
 from .terminal import complain
 

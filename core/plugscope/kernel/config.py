@@ -66,13 +66,20 @@ class BaseConfig(Protocol):
     """What the kernel reads of a Location's config. An extension's may hold anything besides."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """Always "config"."""
+
     @property
-    def plugins(self) -> Sequence[PluginEntry]: ...
+    def plugins(self) -> Sequence[PluginEntry]:
+        """The entries that add, select and configure plugins, in order."""
+
     @property
-    def plugin_folders(self) -> Sequence[PluginFolder]: ...
+    def plugin_folders(self) -> Sequence[PluginFolder]:
+        """The folders in which to look for plugin files."""
+
     @property
-    def problems(self) -> Sequence[Problem]: ...
+    def problems(self) -> Sequence[Problem]:
+        """What the Location's user should hear of."""
 
 
 CONFIG: Domain[Any] = Domain("config", object)

@@ -18,13 +18,13 @@ from plugscope_api import (
     Domain,
     ExplainedHook,
     ExplainedRecord,
+    ExplainOperations,
     HookSite,
     NothingToExplain,
     Plugin,
     implementation,
 )
 from plugscope_api.domain import Edit, suggest
-from plugscope_api.explain import ExplainOperations
 from plugscope_api.rpc import RPCS
 from plugscope_api.secrets import MASK
 from plugscope_api.surface import surfaces_of

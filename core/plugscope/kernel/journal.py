@@ -181,9 +181,11 @@ class JournaledBus(EventBus):
 
     @property
     def heard(self) -> bool:
+        """Whether anybody subscribes, or there is a journal."""
         return self.journal is not None or super().heard
 
     def emit(self, event: Event) -> None:
+        """Give an event to the journal, and to every subscriber."""
         if self.journal is not None:
             self.journal.add(event)
         super().emit(event)

@@ -10,9 +10,18 @@ from attrs import Factory, define, field
 
 from plugscope.log import logger, trace
 from plugscope.store import Database
-from plugscope_api import SECRET, BaseContext, Domain, Event, HookPoint, HostClosed, LocationRef, NeverRan
+from plugscope_api import (
+    SECRET,
+    BaseContext,
+    Domain,
+    Event,
+    HookPoint,
+    HostClosed,
+    LocationRef,
+    NeverRan,
+    PluginOperations,
+)
 from plugscope_api.action import Line
-from plugscope_api.activation import PluginOperations
 from plugscope_api.operation import Operation
 from plugscope_api.port import Callback
 from plugscope_api.rpc import RPCS

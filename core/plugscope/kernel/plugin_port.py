@@ -9,11 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from plugscope.log import trace
 from plugscope.store import Database
-from plugscope_api import ContextClosed, Domain, Event, Gap, HookPoint, NeverRan, NotReady, Registration
+from plugscope_api import (
+    ContextClosed,
+    Domain,
+    Event,
+    Gap,
+    HookPoint,
+    NeverRan,
+    NotReady,
+    Registration,
+    StorageOperations,
+)
 from plugscope_api.action import Action, Line
 from plugscope_api.operation import Operation
 from plugscope_api.port import Callback, View
-from plugscope_api.storage import StorageOperations
 from plugscope_api.surface import action
 from plugscope_runtime import MissingService, Scope
 from plugscope_runtime.lowlevel import name_of

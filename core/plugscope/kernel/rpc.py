@@ -17,13 +17,14 @@ from plugscope_api import (
     RpcError,
     RpcEvent,
     RpcInvalid,
+    RpcOperations,
     RpcUnavailable,
     Signal,
     Unavailable,
     implementation,
 )
 from plugscope_api.domain import suggest
-from plugscope_api.rpc import RPCS, RpcOperations, Served
+from plugscope_api.rpc import RPCS, Served
 from plugscope_runtime import Scope, layer
 
 from .schema import Mismatch, Schema, Schemas, to_data

@@ -14,6 +14,7 @@ from attrs import Factory, field, frozen
 from plugscope_api import SECRET
 
 VERSION = "0.1.0"
+"""plugscope's version."""
 
 
 @frozen(kw_only=True)

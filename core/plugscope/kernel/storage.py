@@ -34,20 +34,24 @@ class Values:
 
     @implementation()
     async def get(self, key: str, default: Any = None) -> Any:
+        """The value, or `default`."""
         text = await self._text(self._address(key))
         return default if text is None else json.loads(text)
 
     @implementation()
     async def set(self, key: str, value: Any) -> None:
+        """Store a value."""
         row = (*self._address(key), _json(key, value))
         await self._database.write((f"{_INSERT} DO UPDATE SET value = excluded.value", row))
 
     @implementation()
     async def remove(self, key: str) -> None:
+        """Delete a value."""
         await self._database.write((f"DELETE FROM plugscope_values WHERE {_ONE}", self._address(key)))
 
     @implementation()
     async def update(self, key: str, change: Callable[[Any], Any], default: Any = None) -> Any:
+        """Replace a value with `change(value)`, atomically."""
         # Compare and swap: a transaction held open around a plugin's code would stall every other writer.
         address = self._address(key)
         async with self._updating:  # so that only other Locations and processes can make us retry
@@ -67,6 +71,7 @@ class Values:
 
     @implementation()
     async def scan(self, prefix: str = "", after: str | None = None, limit: int = 100) -> list[tuple[str, Any]]:
+        """A page of keys and values, in key order."""
         if limit < 1:
             raise ValueError(f"scan's limit must be at least 1, not {limit}")
         # One range, so that the index serves it, and no LIKE, so that a prefix is only text.

@@ -23,6 +23,7 @@ from .schema import Schema, strip_secrets, to_data
 from .schema.records import dump_model, fields_of, is_record
 
 Json = dict[str, Any]
+"""A JSON object."""
 
 _TAGGED: set[type] = {PluginFailure, Started, Replaced, Unchanged, Stopped}
 _SCALARS: Mapping[Any, Json] = {

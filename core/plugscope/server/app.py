@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 
 from plugscope import Host
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Scope, run
 from plugscope_runtime.lowlevel import Opened
 

@@ -10,8 +10,7 @@ from starlette.exceptions import HTTPException
 import plugscope_api
 from plugscope.kernel import Definitions, Json, Mismatch, Schema, from_wire, to_wire
 from plugscope_api import Event, Location, Reader, RpcError, Surface
-from plugscope_api.operation import errors_of
-from plugscope_api.surface import surfaces_of
+from plugscope_api.lowlevel import errors_of, surfaces_of
 from plugscope_runtime import Effect
 from plugscope_runtime.lowlevel import lazy
 

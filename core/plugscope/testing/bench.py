@@ -11,8 +11,7 @@ from returns.result import Failure
 from plugscope import Extension, Timeouts
 from plugscope.kernel import Namespaces, NoPlugin, import_aside
 from plugscope_api import Domain, DuplicateId, Plugin, PluginFailure, PluginStatus
-from plugscope_api.rpc import RPCS
-from plugscope_api.surface import surfaces_of
+from plugscope_api.lowlevel import RPCS, surfaces_of
 from plugscope_runtime import Scope
 
 from ..agent.config.plugins import WORDING

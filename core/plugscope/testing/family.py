@@ -8,8 +8,8 @@ from attrs import Factory, define, evolve
 
 from plugscope.kernel import reachable
 from plugscope_api import BaseContext, DuplicateId, Plugin
-from plugscope_api.domain import suggest
-from plugscope_api.uses import offered_by, reached, uses_in
+from plugscope_api.lowlevel import suggest
+from plugscope_api.services import offered_by, reached, uses_in
 from plugscope_runtime.lowlevel import name_of
 
 from .bench import Bench

@@ -85,11 +85,14 @@ class Trial:
 
 @frozen
 class Report:
+    """What `check` found of one plugin, trial by trial."""
+
     plugin: str
     trials: Sequence[Trial]
 
     @property
     def faults(self) -> list[Fault]:
+        """Those of all its trials."""
         return [fault for trial in self.trials for fault in trial.faults]
 
 

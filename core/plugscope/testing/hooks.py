@@ -7,8 +7,7 @@ from typing import Any
 import attrs
 
 from plugscope_api import Context, HookPoint, Model, Origin, Provider
-from plugscope_api.domain import suggest
-from plugscope_api.surface import surfaces_of
+from plugscope_api.lowlevel import suggest, surfaces_of
 
 from .scripted import MODEL
 

@@ -14,7 +14,7 @@ from attrs import define, field
 from plugscope import Extension, Host, Kernel, Location, Timeouts
 from plugscope.kernel import CommonOptions
 from plugscope_api import BaseContext, BaseHandle, Plugin, PluginClosed, PluginDegraded, PluginStatus, Reply, Waiting
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Layer
 from plugscope_runtime.testing import Recorder
 from plugscope_runtime.testing.verdict import Verdict

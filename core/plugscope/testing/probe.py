@@ -9,7 +9,7 @@ import attrs
 
 from plugscope_api import Context, Domain, Plugin
 from plugscope_api.action import Line
-from plugscope_api.rpc import RPCS
+from plugscope_api.lowlevel import RPCS
 from plugscope_runtime import Layer, layer
 from plugscope_runtime.lowlevel import awaitable, is_pending
 

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from plugscope.kernel import to_data
 from plugscope_api import (
+    Answer,
     Context,
     Editor,
     Model,
@@ -23,7 +24,6 @@ from plugscope_api import (
     Reject,
     WireProtocol,
 )
-from plugscope_api.agent.permission import Answer
 
 MODEL = "script/kit"
 

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from plugscope.kernel import require_layer
 from plugscope_api import BaseContext, Plugin
-from plugscope_api.uses import offered_by
+from plugscope_api.services import offered_by
 from plugscope_runtime import Layer, layer, need
 
 AnyLayer = Layer[Any, Any, Any]

@@ -41,6 +41,7 @@ class Resource:
         recorder.events.append(Event("acquired", what))
 
     def release(self) -> None:
+        """Declare that it was released."""
         self._check_turn()
         self._finish()
 
@@ -119,6 +120,7 @@ class Recorder(Block):
         return [*self.misdeeds, *map(self.fault, self.left())]
 
     def left(self) -> list[Thing]:
+        """As `alive`, with all that is known of each."""
         for survey in self._surveys:
             survey()
         return [thing for thing in self.things.copy().values() if thing.is_left()]
@@ -128,6 +130,7 @@ class Recorder(Block):
         self._surveys = []
 
     def fault(self, thing: Thing) -> str:
+        """The line of `faults` for one of those."""
         line = f"still {'changed' if thing.kind in SETTINGS else 'alive'}: {self.describe(thing)}"
         return line.replace(f"{thing.kind}  (", f"{thing.kind} (", 1).rstrip()  # some have no name
 
@@ -136,4 +139,4 @@ class Recorder(Block):
 
 
 def _be_inside(*recorders: Block) -> None:
-    tracer.set(Watch(*recorders) if recorders else None)  # type: ignore[arg-type]
+    tracer.set(Watch(*recorders) if recorders else None)

@@ -1,24 +1,21 @@
 """Detects the runtime's own scopes, fibers and finalizers, which tell the `tracing.Tracer` of themselves."""
 
 from collections.abc import Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..effects import is_pending, name_of, steps
 from ..fiber import Fiber
 from ..managers import ManagerTask
 from ..tasks import is_interruption
-from .blocks import Thing, attempt, here, note, setting, started_at, steerings
+from .blocks import Block, Thing, attempt, here, note, setting, started_at, steerings
 from .loops import running_loop, running_task
 from .tasks import steered
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
 
 class Watch:
     """The Tracer of code that is inside these `blocks`, outermost first. It may outlive them."""
 
-    def __init__(self, *blocks: "Recorder") -> None:
+    def __init__(self, *blocks: Block) -> None:
         self.blocks = blocks
 
     def _open(self) -> "list[Any]":

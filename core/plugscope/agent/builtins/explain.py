@@ -14,14 +14,14 @@ from plugscope_api import (
     Access,
     Context,
     ExplainedPermission,
+    ExplainPermission,
     NothingToExplain,
     Origin,
     Plugin,
     implementation,
 )
-from plugscope_api.agent.explain import ExplainPermission
 from plugscope_api.agent.permission import EVALUATE
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import layer
 
 from ..config import Config, config_in

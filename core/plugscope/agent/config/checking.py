@@ -11,7 +11,7 @@ import jsonschema_rs
 import msgspec
 from attrs import asdict, frozen
 
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 from .located import Mistake, dotted, nearest, plain, require_text, shown, strings
 from .records import Shared

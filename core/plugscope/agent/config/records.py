@@ -13,9 +13,8 @@ from attrs import Factory, define, field, frozen
 from msgspec import Meta
 
 from plugscope.kernel import CONFIG, PluginEntry, PluginFolder
-from plugscope_api import SECRET, Domain, Problem, Rule, Skill
-from plugscope_api.domain import BaseEditor
-from plugscope_api.port import Table
+from plugscope_api import SECRET, BaseEditor, Domain, Problem, Rule, Skill
+from plugscope_api.lowlevel import Table
 
 from .patterns import matches
 

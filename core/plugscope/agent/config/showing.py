@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import frozen
 
-from plugscope_api.secrets import MASK, without_secrets
+from plugscope_api.lowlevel import MASK, without_secrets
 
 from .located import Located, Steps, dotted
 from .merging import accumulates, merge

@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from plugscope.kernel import Entry, Generation, Table
 from plugscope_api import MODELS, PROTOCOLS, PROVIDERS, Model, ModelError, Provider, Variant
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 from ..config import Config
 from .prices import context_window

@@ -25,7 +25,7 @@ from plugscope_api import (
     LocationRef,
     implementation,
 )
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import uninterruptible, wait
 
 EARLY = 60

@@ -11,8 +11,7 @@ from typing import Any, get_args
 import anyio
 
 from plugscope.kernel import EventBus, Values
-from plugscope_api import Decision, PermissionAnswered, Question, Reject, UnknownQuestion
-from plugscope_api.agent.permission import Answer
+from plugscope_api import Answer, Decision, PermissionAnswered, Question, Reject, UnknownQuestion
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import awaitable, is_pending
 

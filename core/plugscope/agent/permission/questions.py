@@ -11,8 +11,7 @@ from typing import Any
 
 from plugscope.kernel import EventBus, from_wire, to_json, write_and_emit
 from plugscope.store import Database, location_key
-from plugscope_api import LocationRef, PermissionAsked, Question, StoreError
-from plugscope_api.agent.permission import Answer
+from plugscope_api import Answer, LocationRef, PermissionAsked, Question, StoreError
 
 from ..holders import is_dead, new_holder
 

@@ -18,17 +18,19 @@ from plugscope_api import (
     RULES,
     SKILLS,
     Access,
+    Answer,
     Decision,
     Denied,
     Evaluation,
     Origin,
+    PermissionOperations,
     Question,
     Rule,
     ToolCall,
     UnknownQuestion,
     implementation,
 )
-from plugscope_api.agent.permission import EVALUATE, Answer, PermissionOperations
+from plugscope_api.agent.permission import EVALUATE
 from plugscope_runtime import Gen, Need, effect, layer, need
 
 from ..config import config_in

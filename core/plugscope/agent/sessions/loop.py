@@ -45,7 +45,7 @@ from plugscope_api import (
     Usage,
 )
 from plugscope_api.agent.session_hooks import CONTEXT, REQUEST
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Scope
 
 from ..config import config_in

@@ -23,12 +23,12 @@ from plugscope_api import (
     Rule,
     Session,
     SessionError,
+    SessionOperations,
     Text,
     Turn,
     Unavailable,
     implementation,
 )
-from plugscope_api.agent.session import SessionOperations
 from plugscope_api.agent.session_hooks import PROMPT
 from plugscope_runtime import Gen, Need, effect, layer, need
 

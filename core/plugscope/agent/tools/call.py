@@ -7,8 +7,7 @@ from typing import Any, Never, Protocol
 
 from plugscope.kernel import Lease
 from plugscope_api import Origin, ToolCall, ToolError, ToolResult
-from plugscope_api.port import Reporter
-from plugscope_api.surface import action
+from plugscope_api.lowlevel import Reporter, action
 from plugscope_runtime import Effect
 
 

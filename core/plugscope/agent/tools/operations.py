@@ -7,8 +7,7 @@ from typing import Any, Never
 from attrs import evolve
 
 from plugscope.kernel import Registry
-from plugscope_api import AGENTS, TOOLS, Origin, Tool, ToolError, ToolResult, implementation
-from plugscope_api.agent.tool import ToolOperations
+from plugscope_api import AGENTS, TOOLS, Origin, Tool, ToolError, ToolOperations, ToolResult, implementation
 from plugscope_runtime import Gen, Need, effect, layer, need
 
 from . import path

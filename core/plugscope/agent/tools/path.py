@@ -35,7 +35,7 @@ from plugscope_api import (
     UnknownTool,
 )
 from plugscope_api.agent.tool import AFTER, BEFORE, SETTLED
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Gen, Need, Scope, effect, layer, need
 from plugscope_runtime.lowlevel import is_interruption
 

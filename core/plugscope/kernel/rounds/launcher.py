@@ -9,8 +9,8 @@ from attrs import Factory, define
 
 from plugscope_api import BaseContext, PluginFailure
 from plugscope_api.activation import Phase
+from plugscope_api.services import Provided, offered_by, uses_in
 from plugscope_api.surface import surfaces_of
-from plugscope_api.uses import Provided, offered_by, uses_in
 from plugscope_runtime import Environment, Layer, Scope
 from plugscope_runtime.lowlevel import is_interruption
 

@@ -19,7 +19,7 @@ from plugscope_api import (
     Unchanged,
     Waiting,
 )
-from plugscope_api.uses import reached
+from plugscope_api.services import reached
 from plugscope_runtime.lowlevel import name_of
 
 from ..sources import Candidate

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from plugscope_api import Domain, Event, Outcome, PluginFailure, Waiting
-from plugscope_api.uses import reached
+from plugscope_api.services import reached
 
 from ..sources import Candidate, SdkPlugins
 from ..state.events import EVENTS, Stream

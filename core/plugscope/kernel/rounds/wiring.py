@@ -8,7 +8,7 @@ from itertools import pairwise
 from attrs import Factory, define
 
 from plugscope_api import ServiceConflict, Waiting
-from plugscope_api.uses import reached
+from plugscope_api.services import reached
 from plugscope_runtime import MissingService
 from plugscope_runtime.lowlevel import name_of
 

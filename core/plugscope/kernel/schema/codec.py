@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 MAX_BYTES = 32 * 1024 * 1024
+"""The most JSON that is decoded, as one input or output."""
 
 
 class Mismatch(ValueError):

@@ -112,5 +112,6 @@ class EventBus:
         return stream
 
     def close(self) -> None:
+        """End every stream."""
         for stream in [*self._streams]:
             stream.close()

@@ -17,7 +17,7 @@ from plugscope.log import logger, trace
 from plugscope_api import Domain, HookPoint, HostClosed, PluginClosed, PluginDefect, PluginDegraded
 from plugscope_api.action import Line, last_dropped
 from plugscope_api.domain import Edit
-from plugscope_api.uses import Use
+from plugscope_api.services import Use
 from plugscope_runtime import Crashed, Environment, Fiber, Scope
 from plugscope_runtime.lowlevel import (
     CountedScope,

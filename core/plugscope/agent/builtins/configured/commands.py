@@ -17,6 +17,7 @@ from plugscope_api import (
     CommandCall,
     CommandEditor,
     CommandError,
+    CommandOperations,
     Context,
     Image,
     Origin,
@@ -29,8 +30,8 @@ from plugscope_api import (
     UnknownSession,
     implementation,
 )
-from plugscope_api.agent.command import CommandOperations, Prepared
-from plugscope_api.domain import suggest
+from plugscope_api.agent.command import Prepared
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import layer
 
 from ...config import config_of

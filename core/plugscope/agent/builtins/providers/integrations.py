@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from plugscope_api import PROVIDERS, Context, Integration, IntegrationEditor, Plugin
-from plugscope_api.agent.integration import CredentialOperations, IntegrationOperations
+from plugscope_api import (
+    PROVIDERS,
+    Context,
+    CredentialOperations,
+    Integration,
+    IntegrationEditor,
+    IntegrationOperations,
+    Plugin,
+)
 from plugscope_runtime import Layer, Need, layer
 
 from ...models import Models

@@ -28,7 +28,7 @@ from plugscope_api import (
     ToolUse,
     WireProtocol,
 )
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 from ...config import config_in
 

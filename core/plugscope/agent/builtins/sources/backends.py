@@ -7,7 +7,7 @@ from typing import Any
 
 from plugscope.kernel import Entry, Table, current_lease
 from plugscope_api import Domain
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 
 def leased(domain: Domain[Any, Any]) -> Table:

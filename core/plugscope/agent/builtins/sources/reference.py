@@ -18,11 +18,11 @@ from plugscope_api import (
     Editor,
     Plugin,
     Reference,
+    ReferenceOperations,
     ReferenceUnavailable,
     StepContext,
     implementation,
 )
-from plugscope_api.agent.reference import ReferenceOperations
 from plugscope_runtime import Fiber, layer
 
 from ...config import config_of

@@ -8,7 +8,7 @@ import anyio
 import msgspec
 
 from plugscope_api import Context, Plugin, SearchBackend, SearchEditor, SearchError, SearchQuery, SearchResult
-from plugscope_api.secrets import without_secrets
+from plugscope_api.lowlevel import without_secrets
 
 from ...config import config_of
 from ...models import Tls

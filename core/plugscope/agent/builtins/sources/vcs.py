@@ -16,9 +16,9 @@ from plugscope_api import (
     Plugin,
     VcsError,
     VcsInfo,
+    VcsOperations,
     implementation,
 )
-from plugscope_api.agent.vcs import VcsOperations
 from plugscope_runtime import layer
 
 from .backends import choose, leased

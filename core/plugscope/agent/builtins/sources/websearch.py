@@ -20,9 +20,9 @@ from plugscope_api import (
     ToolEditor,
     ToolError,
     ToolResult,
+    WebSearchOperations,
     implementation,
 )
-from plugscope_api.agent.websearch import WebSearchOperations
 from plugscope_runtime import layer
 
 from .backends import choose, leased

@@ -16,12 +16,13 @@ from plugscope_api import (
     Worktree,
     WorktreeCreated,
     WorktreeError,
+    WorktreeOperations,
     WorktreeRemoved,
     WorktreeRequest,
     implementation,
 )
-from plugscope_api.agent.worktree import Discard, WorktreeOperations
-from plugscope_api.domain import suggest
+from plugscope_api.agent.worktree import Discard
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import layer
 
 from ...settings import HostSettings

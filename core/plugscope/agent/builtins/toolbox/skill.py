@@ -8,7 +8,7 @@ from attrs import frozen
 from msgspec import Meta
 
 from plugscope_api import Context, Plugin, Tool, ToolCall, ToolError
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 
 @frozen

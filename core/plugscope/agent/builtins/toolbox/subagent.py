@@ -21,7 +21,7 @@ from plugscope_api import (
     ToolError,
     ToolResult,
 )
-from plugscope_api.domain import suggest
+from plugscope_api.lowlevel import suggest
 
 MAX_DEPTH = 3
 

@@ -11,8 +11,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from plugscope_api import Context, McpEditor, McpServer, Plugin, uses
-from plugscope_api.agent.mcp import McpOperations
+from plugscope_api import Context, McpEditor, McpOperations, McpServer, Plugin, uses
 from plugscope_runtime import Layer, Need, layer
 
 from ....config import config_of

@@ -13,7 +13,7 @@ import anyio
 from plugscope.kernel import Schemas, require
 from plugscope_api import McpServer
 from plugscope_api.agent.mcp import McpState
-from plugscope_api.secrets import MASK
+from plugscope_api.lowlevel import MASK
 from plugscope_runtime import Fiber, Scope
 from plugscope_runtime.lowlevel import Latch
 

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from plugscope.kernel import CONFIG, EventBus, Registry, Schemas
-from plugscope_api import COMMANDS, MCP_SERVERS, TOOLS, Context, McpChanged, McpServer, McpStatus, implementation
-from plugscope_api.domain import BaseEditor, suggest
+from plugscope_api import (
+    COMMANDS,
+    MCP_SERVERS,
+    TOOLS,
+    BaseEditor,
+    Context,
+    McpChanged,
+    McpServer,
+    McpStatus,
+    implementation,
+)
+from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Fiber
 
 from ....config import config_in, config_of

@@ -15,7 +15,7 @@ import anyio
 
 from plugscope.kernel import absolute
 from plugscope_api import ReferenceUnavailable
-from plugscope_api.secrets import without_secrets
+from plugscope_api.lowlevel import without_secrets
 
 from .running import SLOW, Git
 
