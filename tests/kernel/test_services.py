@@ -470,6 +470,15 @@ async def test_a_definition_that_neither_serves_nor_is_wanted_keeps_no_provider_
         assert (await serving(here), outcome.keys) == (["rival1"], ("Index",))
 
 
+async def test_a_definition_that_neither_serves_nor_is_wanted_takes_no_user_down(world):
+    async with kernel_with(world.plugin("db1", gives=Db)) as (kernel, here):
+        await kernel.location(config={"plugins": ["-db"]})
+        await kernel.register(world.plugin("a1", uses(Db, default=layer(Db).value(Db("own"))), hates="db1"))
+        await kernel.register(world.plugin("db2", host=">=99"))
+        await kernel.location(config={})
+        assert await serving(here) == ["a1+own"]
+
+
 async def test_a_broken_edit_to_a_plugin_that_waits_is_reported_as_broken(world):
     async with kernel_with(world.plugin("db1", gives=Db), world.plugin("a1", Db)) as (kernel, here):
         await kernel.unregister("db")

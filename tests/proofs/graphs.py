@@ -106,6 +106,8 @@ def story(random, length=14):
         if not sound:
             fault = random.choice(FAULTS) if sometimes("fault") else None
             made = evolve(made, fault=fault, sour=sometimes("fault"), stalls=sometimes("stalls"))
+        if id in FILES and id in last:  # a file that does not import is required if it last was
+            made = evolve(made, required=last[id].required)
         last[id] = made
         return made
 

@@ -176,7 +176,7 @@ class Plan:
     def _newcomers(self, failed: Move) -> list[Move]:
         """The providers that did not serve before, and because of which this plugin had to restart."""
         users = _users([move for move in self.moves.values() if move.aim is not None and move.down is None])
-        new = [move for move in users if move.changing and not self._served(move.id)]
+        new = [move for move in users if not self._served(move.id)]
         return [move for move in new if failed in reachable([move], lambda each: users[each])]
 
     def _wanted(self, id: str) -> Candidate | None:

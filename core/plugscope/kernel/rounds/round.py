@@ -229,6 +229,8 @@ class Round:
     async def _go_back(self, move: Move) -> None:
         await self._settle_on(move, None)
         await move.drop_launch()
+        if not move.changing:  # it has gone back once already, to a definition that was not serving
+            move.previous = None
         move.changing, move.down = False, None
         move.take_aim(move.old)
         if move.old is None and move.previous is not None:
