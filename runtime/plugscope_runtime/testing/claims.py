@@ -67,6 +67,14 @@ def drop_claims() -> None:
         _claims.clear()
 
 
+def let_go(connection: int) -> None:
+    """Of the connection with this `id`, so that it can be collected in the test that leaked it. Only the thread that
+    made one may close it."""
+    for claim in _claims.copy().values():
+        if id(claim.connection) == connection:
+            claim.connection = None
+
+
 def identity_of(fd: int) -> Identity | None:
     try:
         status = fstat(fd)

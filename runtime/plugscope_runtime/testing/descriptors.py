@@ -3,11 +3,12 @@
 import asyncio
 import stat
 from contextlib import suppress
+from functools import partial
 from os import fstat, listdir, readlink, stat_result  # as they are before any mock stands in for them
 
 from .blocks import Block, Thing, blocks, note
 from .bystanders import Bystanders
-from .claims import Identity, claim_as_it_is, claim_on, identity_of
+from .claims import Identity, claim_as_it_is, claim_on, identity_of, let_go
 from .frames import Trail
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "file", stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}
@@ -46,7 +47,8 @@ class Descriptors:
         if claim.thing is None:
             name = "" if kind == "pipe" else _name(fd) or claim.path or fd
             mark = ("fd", fd) if claim.connection is None else id(claim.connection)
-            claim.thing = Thing(kind, name, mark, lambda: identity_of(fd) == identity, lingers=True)
+            put_back = None if claim.connection is None else partial(let_go, id(claim.connection))
+            claim.thing = Thing(kind, name, mark, lambda: identity_of(fd) == identity, put_back, lingers=True)
         note(claim.thing, ([self._block], claim.made_by[1]))
 
     def _may_be_anothers(self, fd: int, kind: str) -> bool:
