@@ -168,7 +168,9 @@ class Model:
             elif isinstance(outcome, Started | Replaced):
                 assert new and new.spec == self.world.wanted[id] and new is not old, "the outcome is true"
             elif isinstance(outcome, RolledBack):
-                assert new and (old is None or new.spec == old.spec), "the outcome is true"
+                # A step may take two rounds, and a plugin that landed in the first be a bystander in the second.
+                landed = any(each.id == id and isinstance(each, Replaced) for each in outcomes)
+                assert new and (old is None or landed or new.spec == old.spec), "the outcome is true"
             elif isinstance(outcome, Stopped | StartFailed | RestoreFailed):
                 assert new is None, "the outcome is true"
 
