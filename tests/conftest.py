@@ -62,29 +62,6 @@ def _empty_store(request, folder):
     return ":memory:" if request.param == "memory" else folder / "data/store.db"
 
 
-CUT_SHORT = pytest.mark.no_leaks(tolerate=["finalizer"])
-UNWATCHED = pytest.mark.no_leaks(enabled=False)
-LEAKY_ON_PURPOSE = {
-    "test_a_cancelled_error_that_nobody_asked_for_is_a_defect": CUT_SHORT,
-    "test_a_deadline_cuts_a_stuck_manager_before_the_next_finalizer_runs": CUT_SHORT,
-    "test_a_deadline_names_and_cuts_a_stuck_finalizer_and_the_rest_still_run": CUT_SHORT,
-    "test_a_stuck_finalizer_is_named_and_stops_no_other": CUT_SHORT,
-    "test_an_open_layer_takes_a_deadline_and_on_crash": CUT_SHORT,
-    "test_common_slips_are_refused_with_the_right_form": pytest.mark.no_leaks(tolerate=["alive: scope"]),
-    "test_the_last_sweep_of_asyncio_run_closes_a_scope_without_a_crash_or_a_hang": UNWATCHED,
-    # The detectors take memory, hold a scope until the next collection, and give a snapshot its lines.
-    "test_a_closed_scope_is_freed_without_the_cycle_collector": UNWATCHED,
-    "test_a_snapshot_is_the_tree_of_what_is_alive": UNWATCHED,
-    "test_an_evicted_key_is_freed_with_its_value_without_the_cycle_collector": UNWATCHED,
-    "test_an_idle_location_costs_under_300_kb": UNWATCHED,
-}
-
-
-def pytest_itemcollected(item):
-    if mark := LEAKY_ON_PURPOSE.get(item.originalname):
-        item.add_marker(mark)
-
-
 def pytest_collection_modifyitems(items):
     def is_possible(item):  # psycopg runs on asyncio only
         chosen = item.callspec.params if hasattr(item, "callspec") else {}

@@ -150,7 +150,7 @@ async def test_a_long_ladder_of_diamonds_stays_narrow_and_has_a_line_for_each_ed
 async def test_two_keys_with_one_name_stay_apart():
     one, other = keys("Db", "Db")
     lines = await drawn(plugin("a", gives=one), plugin("b", gives=other), plugin("x", other), plugin("y", one))
-    assert [line.split()[-1].rpartition(".")[2] for line in lines] == ["a", "Db", "y", "b", "Db", "x"]
+    assert [line.split("─ ")[-1].rpartition(".")[2] for line in lines] == ["a", "Db", "y", "b", "Db (class 2)", "x"]
 
 
 async def test_those_who_wait_are_under_the_provider_that_is_down_even_in_a_circle():

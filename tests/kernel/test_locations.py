@@ -103,6 +103,7 @@ async def test_a_location_stays_while_it_is_kept_alive_or_serves_a_file_that_is_
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.no_leaks(enabled=False)  # the detectors would change what it measures
 async def test_an_idle_location_costs_under_300_kb(tmp_path):
     async with opened(tmp_path, counting([])) as (host, _):
         tracemalloc.start()

@@ -344,6 +344,7 @@ async def test_a_transform_that_throws_later_loosens_nothing_and_recovers(tmp_pa
         assert (await status(here, "p")).state == "active"
 
 
+@pytest.mark.no_leaks(tolerate=["finalizer"])
 async def test_a_stuck_finalizer_is_named_and_stops_no_other(tmp_path):
     log = []
 

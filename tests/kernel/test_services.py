@@ -653,3 +653,13 @@ async def test_mistakes_say_how_to_mend_them():
         await uses(Db).provide(need(Db))
     async with kernel_with(Plugin.define("p", provides=Db("x"))(lambda ctx: None)) as (_, here):
         assert "expected a Layer, not Db" in str((await status(here, "p")).failure)
+
+
+async def test_two_classes_of_one_name_are_told_apart_in_the_status():
+    first, second, third = (type("Db", (), {}) for _ in range(3))
+    providers = [Plugin.define(id, provides=layer(key).value(1))(print) for id, key in (("a", first), ("b", second))]
+    users = [Plugin.define(id, layer=uses(first) | uses(key))(print) for id, key in (("both", second), ("lost", third))]
+    async with kernel_with(*providers, *users) as (_, here):
+        assert (await status(here, "both")).uses == {"Db": "a", "Db (class 2)": "b"}
+        assert (await status(here, "b")).provides == ("Db (class 2)",)
+        assert (await status(here, "lost")).waits_for == ("Db (class 3)",)

@@ -296,6 +296,7 @@ async def test_an_environment_replaces_the_callers_even_for_its_finalizers():
     assert seen == [1, MissingService, 1]
 
 
+@pytest.mark.no_leaks(tolerate=["alive: scope"])
 def test_common_slips_are_refused_with_the_right_form():
     with pytest.raises(TypeError, match="generator function"):
         effect(raises_later)

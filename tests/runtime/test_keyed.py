@@ -194,6 +194,7 @@ async def test_a_map_is_held_released_looked_at_and_evicted_only_if_unused(scope
     assert log == ["+a for nobody", "-a", "+a for nobody"]
 
 
+@pytest.mark.no_leaks(enabled=False)  # the detectors would change what it measures
 async def test_an_evicted_key_is_freed_with_its_value_without_the_cycle_collector(scope, request):
     gc.disable()
     request.addfinalizer(gc.enable)

@@ -275,6 +275,7 @@ async def test_work_may_close_the_scope_of_the_services_that_it_is_on(service, l
     assert log == ["+Db", "task", "-Db"]
 
 
+@pytest.mark.no_leaks(tolerate=["finalizer"])
 async def test_an_open_layer_takes_a_deadline_and_on_crash():
     crashes = []
     graph = layer(Db).build(defer(anyio.sleep_forever)) | layer(App).build(background(after_a_while(fail(Boom()))))

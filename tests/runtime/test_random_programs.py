@@ -132,7 +132,7 @@ def test_a_random_program_cleans_up_wherever_it_is_cancelled(backend, tree):
 
 @given(programs)
 def test_a_random_program_cleans_up_with_eager_tasks_under_repeated_task_cancel(tree):
-    """The sweep's task factory turns eager tasks off, so this cancels by the turns of the loop instead."""
+    """The sweep cancels once, at a suspension. This cancels again and again, by the turns of the loop."""
 
     async def main():
         for turns in count():

@@ -165,6 +165,7 @@ async def test_a_finalizer_may_use_timeouts_of_its_own():
     assert seen == [True]
 
 
+@pytest.mark.no_leaks(tolerate=["finalizer"])
 async def test_a_deadline_names_and_cuts_a_stuck_finalizer_and_the_rest_still_run():
     log = []
     with pytest.raises(CleanupTimeout, match="db: finalizer sleep_forever did not end in 0.05 s"):
@@ -191,6 +192,7 @@ async def test_what_ignores_the_deadline_is_left_behind_and_stays_in_the_snapsho
     assert scope.snapshot().children == ()
 
 
+@pytest.mark.no_leaks(tolerate=["finalizer"])
 async def test_a_deadline_cuts_a_stuck_manager_before_the_next_finalizer_runs():
     log = []
 
@@ -324,6 +326,7 @@ async def test_a_finalizers_error_is_reported_under_cancellation():
 @asyncio_only
 @pytest.mark.parametrize("deadline", [None, 5])
 @pytest.mark.parametrize("how", ["spawn", "defer"])
+@pytest.mark.no_leaks(tolerate=["finalizer"])
 async def test_a_cancelled_error_that_nobody_asked_for_is_a_defect(how, deadline):
     future = asyncio.Future()
     future.cancel()
@@ -573,6 +576,7 @@ async def test_a_fiber_cancelled_inside_a_task_group_or_a_thread_counts_as_cance
 
 
 @pytest.mark.parametrize("turns", range(1, 8))
+@pytest.mark.no_leaks(enabled=False)
 def test_the_last_sweep_of_asyncio_run_closes_a_scope_without_a_crash_or_a_hang(turns):
     log, crashes, tasks = [], [], []
 
@@ -763,6 +767,7 @@ async def test_nesting_is_refused_before_it_is_too_deep_to_close():
 # 7. A snapshot shows what is alive.
 
 
+@pytest.mark.no_leaks(enabled=False)  # the detectors would change what it measures
 async def test_a_snapshot_is_the_tree_of_what_is_alive():
     async with Scope("app") as scope:
         await scope.enter(transaction([]))
@@ -796,6 +801,7 @@ async def test_children_keep_their_places_among_the_finalizers_when_others_leave
     assert "".join(log) == "CfEdBa"
 
 
+@pytest.mark.no_leaks(enabled=False)  # the detectors would change what it measures
 async def test_a_closed_scope_is_freed_without_the_cycle_collector():
     gc.disable()
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from attrs import Factory, define, evolve, frozen
 from returns.result import Failure, Success
@@ -95,8 +95,14 @@ class Lineup:
                 return False  # and that of what ties it to its culprit
         return True
 
-    def status(self, candidate: Candidate, generation: Generation) -> PluginStatus:
-        """How a plugin stands."""
+    def statuses(self, candidates: Iterable[Candidate], generation: Generation) -> list[PluginStatus]:
+        """How these plugins stand."""
+        keys = [key for setback in self.setbacks.values() for key in (*setback.uses, *setback.offers)]
+        keys += [use.key for version in self.serving.values() for use in reached(version.uses, ())]
+        names = _distinct_names([*generation.providers, *keys])
+        return [self._status(candidate, generation, names) for candidate in candidates]
+
+    def _status(self, candidate: Candidate, generation: Generation, names: Mapping[object, str]) -> PluginStatus:
         id, setback, version = candidate.id, self.setbacks.get(candidate.id), self.serving.get(candidate.id)
         status = PluginStatus(
             id,
@@ -109,9 +115,10 @@ class Lineup:
         if candidate.disabled_by is not None:
             return evolve(status, state="disabled", reason=f"by {candidate.disabled_by}")
         if setback is not None:
-            waits_for = setback.outcome.keys if isinstance(setback.outcome, Waiting) else ()
+            absent = setback.outcome.keys if isinstance(setback.outcome, Waiting) else ()
+            waits_for = tuple(names[k] for k in setback.uses if name_of(k) in absent and k not in generation.providers)
             status = evolve(status, failure=setback.outcome, waits_for=waits_for)
-            status = _with_services(status, setback.uses, setback.offers, generation)
+            status = _with_services(status, setback.uses, setback.offers, generation, names)
         if version is None:
             waiting = f"for {', '.join(status.waits_for)}"
             return evolve(status, state="waiting", reason=waiting) if status.waits_for else status
@@ -119,7 +126,7 @@ class Lineup:
         reason = f"a task raised {version.crash!r}" if version.crash else next(iter(faults), None)
         return evolve(
             _with_services(
-                status, [use.key for use in reached(version.uses, version.providers)], version.offers, generation
+                status, [use.key for use in reached(version.uses, version.providers)], version.offers, generation, names
             ),
             state="degraded" if reason else "active",
             reason=reason,
@@ -133,11 +140,24 @@ def stamp_of(providers: Mapping[object, Version]) -> Stamp:
     return {key: (each.id, each.revision) for key, each in providers.items()}
 
 
+def _distinct_names(keys: Iterable[object]) -> dict[object, str]:
+    """A name for each key. Two classes of one name are two keys, so each after the first is numbered."""
+    names, seen = {}, Counter[str]()
+    for key in dict.fromkeys(keys):
+        seen[name := name_of(key)] += 1
+        names[key] = name if seen[name] == 1 else f"{name} (class {seen[name]})"
+    return names
+
+
 def _with_services(
-    status: PluginStatus, uses: Collection[object], offers: Collection[object], generation: Generation
+    status: PluginStatus,
+    uses: Collection[object],
+    offers: Collection[object],
+    generation: Generation,
+    names: Mapping[object, str],
 ) -> PluginStatus:
-    providers = {name_of(key): each.id if (each := generation.providers.get(key)) else None for key in uses}
-    return evolve(status, provides=tuple(map(name_of, offers)), uses=providers)
+    providers = {names[key]: each.id if (each := generation.providers.get(key)) else None for key in uses}
+    return evolve(status, provides=tuple(names[key] for key in offers), uses=providers)
 
 
 def _registered(version: Version) -> dict[str, tuple[str, ...]]:

@@ -108,8 +108,7 @@ class Rounds:
     @implementation()
     async def list(self) -> builtins.list[PluginStatus]:
         """See `PluginOperations`."""
-        statuses = [self._lineup.status(each, self._registry.current) for each in self._selection.by_id.values()]
-        return statuses + self._selection.idle
+        return self._lineup.statuses(self._selection.by_id.values(), self._registry.current) + self._selection.idle
 
     @implementation()
     async def problems(self) -> builtins.list[Problem]:
