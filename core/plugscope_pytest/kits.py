@@ -48,6 +48,8 @@ class Kits:
                 kit.recorder.include_caller()  # or this task would be a bystander
             try:
                 await scope.close()
+            except AssertionError as verdict:  # it has the user's lines, and its traceback only ours
+                self._errors.append(verdict.with_traceback(None))
             except Exception as error:
                 self._errors.append(error)
 

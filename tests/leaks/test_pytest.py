@@ -205,8 +205,10 @@ def test_the_marker_checks_one_test_and_refuses_what_it_does_not_know(tmp_path):
     assert reported(output) == leaks
 
 
-@pytest.mark.parametrize("runner", ["anyio", "strict", "auto"])
-def test_a_kits_leak_is_an_error_of_its_test_alone(runner, tmp_path):
-    output, leaks = run(tmp_path, KITS, runner, "--no-leaks")
-    assert re.search(r"^1 passed, (\d+ warnings?, )?4 errors in", output, re.MULTILINE), output
-    assert reported(output) == leaks
+@pytest.mark.parametrize("options", [[], ["--no-leaks"]], ids=["alone", "no-leaks"])
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_kits_leak_is_an_error_of_its_test_alone(runner, options, tmp_path):
+    output, leaks = run(tmp_path, KITS, runner, *options)
+    passed = 1 if options else 5  # pytest itself counts a test as passed before its teardown
+    assert re.search(rf"^{passed} passed, (\d+ warnings?, )?4 errors in", output, re.MULTILINE), output
+    assert reported(output) == leaks and "plugscope_runtime" not in output

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, Self
+from weakref import WeakSet
 
 from attrs import frozen
 
@@ -73,6 +74,7 @@ class Recorder(Block):
         self.misdeeds: list[str] = []
         self._held: dict[object, dict[Resource, None]] = {}  # by owner, oldest first
         self._unloads = unloads
+        self._other_tasks: WeakSet[object] = WeakSet()
         self._surveys: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
@@ -83,7 +85,7 @@ class Recorder(Block):
             stack.enter_context(self.opened())
             self.opener = id(running_task())
             _be_inside(*blocks(), self)
-            self._surveys = [survey_tasks(self), survey_modules(self, self._unloads)]
+            self._surveys = [survey_tasks(self, self._other_tasks), survey_modules(self, self._unloads)]
             self.descriptors = Descriptors(self)
             self._surveys.append(self.descriptors)
             self._stop = stack.pop_all()
@@ -95,9 +97,11 @@ class Recorder(Block):
             self.stop_looking()
 
     def include_caller(self) -> None:
-        """Count what the running task does from now on, though the block was entered in another."""
+        """Count what the running task does from now on, though the block was entered in another. It is no leak itself."""
         _be_inside(*dict.fromkeys([*blocks(), self]))
-        self.descriptors.bystanders.leave_out(running_task())
+        if task := running_task():
+            self._other_tasks.add(task)
+            self.descriptors.bystanders.leave_out(task)
 
     def acquire(self, name: str, *, owner: object = None) -> Resource:
         """Declare that something was acquired. Resources that need no order among them take different owners."""

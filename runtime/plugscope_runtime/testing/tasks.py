@@ -95,15 +95,18 @@ def _call_soon(call_soon: Callable[..., Any], loop: Any, callback: Any, *args: A
     return call_soon(loop, callback, *args, **options)
 
 
-def survey_tasks(block: Block) -> Callable[[], None]:
-    """Finds what no spy sees: `asyncio.Task(..., eager_start=True)`. Its line is the one at which it waits."""
+def survey_tasks(block: Block, others: WeakSet[Any]) -> Callable[[], None]:
+    """Finds what no spy sees: `asyncio.Task(..., eager_start=True)`. Its line is the one at which it waits.
+
+    `others` are the tasks that the block did not start. Those that exist already are added to it.
+    """
     if isinstance(loop := running_loop(), asyncio.AbstractEventLoop):
         block.uses(loop)
-    before = WeakSet(tasks_of(block))
+    others.update(tasks_of(block))
 
     def look() -> None:
         for task in tasks_of(block):
-            if task not in _seen and task not in before and isinstance(task, asyncio.Task):
+            if task not in _seen and task not in others and isinstance(task, asyncio.Task):
                 work, inside = task.get_coro(), blocks(context_of(task))
                 if block in inside:
                     _note(task, work, task.get_loop(), inside, trail_of(suspended_frames(work)))
