@@ -474,6 +474,7 @@ async def main():
     async with Host.open(plugins=[plugin], store=":memory:", timeouts=Timeouts(grace=0.05, cleanup=0.5)) as host:
         await (await host.location(".")).tool.call("hang")
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job is born ignoring it
 anyio.run(main, backend=sys.argv[1])
 """
 
