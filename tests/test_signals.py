@@ -50,3 +50,29 @@ def test_sigterm_and_sighup_run_finalizers(tmp_path, command, seconds, number):
         finally:
             process.kill()
     assert (tmp_path / "cleaned").exists()
+
+
+ASLEEP = """
+import pathlib, signal, sys, threading, time, anyio
+from plugscope_api import Plugin
+
+def signal_this_thread():
+    asleep = 0
+    while asleep < 20:
+        time.sleep(0.005)
+        asleep = asleep + 1 if sys._current_frames()[threading.main_thread().ident].f_code.co_name == "select" else 0
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+@Plugin.define("asleep")
+async def plugin(ctx):
+    ctx.scope.defer(pathlib.Path("cleaned").touch)
+    threading.Thread(target=signal_this_thread, daemon=True).start()
+    await anyio.sleep_forever()
+"""
+
+
+@pytest.mark.parametrize("command", ["status --trust", "check .plugscope/plugins/asleep.py"])
+def test_a_signal_that_does_not_interrupt_the_loops_wait_still_wakes_it(tmp_path, command):
+    write(tmp_path / ".plugscope/plugins/asleep.py", ASLEEP)
+    subprocess.run([sys.executable, "-m", "plugscope", *command.split()], cwd=tmp_path, capture_output=True, timeout=15)
+    assert (tmp_path / "cleaned").exists()

@@ -1,7 +1,6 @@
 """The `plugscope` command. Results go to stdout, problems to stderr, and failure exits non-zero."""
 
 import logging
-import signal
 import sys
 
 from cyclopts import App
@@ -10,6 +9,7 @@ from plugscope import __version__
 from plugscope_api import ConfigError, DuplicateId, StoreError
 
 from ..extras import MissingExtra
+from .signals import clean_up_on_signals
 from .terminal import Failed, Log, complain
 
 # Each command is the function `command` in the module of its name, imported only when it is chosen.
@@ -36,22 +36,9 @@ def main() -> None:
     for name, summary in COMMANDS.items():
         app.command(f"plugscope.cli.{name}:command", name=name, help=summary)
     logging.getLogger("plugscope").addHandler(Log())
-    _clean_up_on_signals()
+    clean_up_on_signals()
     try:
         app()
     except (Failed, ConfigError, DuplicateId, StoreError, MissingExtra, NotADirectoryError) as error:
         complain(str(error))
         sys.exit(1)
-
-
-def _clean_up_on_signals() -> None:
-    """SIGTERM acts as Ctrl-C, unless a command has its own way to stop, and SIGHUP acts as SIGTERM."""
-
-    def hang_up(*_: object) -> None:
-        signal.signal(signal.SIGHUP, lambda *_: None)  # a closing terminal may send two, and a second would hurry us
-        signal.raise_signal(signal.SIGTERM)
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `plugscope run &` starts with it ignored
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, hang_up)

@@ -3,8 +3,8 @@ import os
 import pkgutil
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import partial
 from io import StringIO
 from typing import Annotated, Literal
 
@@ -16,6 +16,7 @@ from ..kernel import Extension
 from ..testing import Report, check
 from ..testing.kit import KernelKitOptions
 from .project import Json
+from .signals import waking_on_signals
 from .terminal import Failed, complain, show, show_json
 
 
@@ -56,7 +57,11 @@ def command(
     if backend == "trio":
         require("trio", extra="trio")
     complain("This runs the plugin's setup many times, on a scratch project and store. It is not sandboxed.")
-    checking = partial(check, path, *more, options=by_id.pop("", None), options_for=by_id, **kit)
+
+    async def checking() -> Sequence[Report]:
+        with waking_on_signals():
+            return await check(path, *more, options=by_id.pop("", None), options_for=by_id, **kit)
+
     try:
         with redirect_stdout(StringIO()):  # each of its many versions would print the same
             reports = anyio.run(checking, backend=backend)

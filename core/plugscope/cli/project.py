@@ -14,6 +14,7 @@ from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Opened
 
 from .asking import terminal_asker
+from .signals import waking_on_signals
 from .terminal import complain
 
 _HELD_BACK_SHOWN = 3
@@ -48,6 +49,7 @@ class Project:
 
     async def _enter(self, scope: Scope, options: HostOptions) -> Host:
         defaults = HostOptions(trust=self.trust or None, user_config=True, watch=False, ask=terminal_asker())
+        await scope.enter(waking_on_signals())
         await scope.enter(redirect_stdout(sys.stderr))  # a plugin's print is no part of the result
         return await scope.enter(Host.open(**defaults | options))
 
