@@ -258,3 +258,39 @@ def test_nothing_is_changed_before_the_first_block_or_after_the_last():
         assert state() == before
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def on_return_from(builtin, then, when=lambda frame: True):
+    """Stage a race: run `then` once, as the detectors come back from a system call."""
+
+    def profile(frame, event, function):
+        if event == "c_return" and function is builtin and when(frame):
+            sys.setprofile(None)
+            then()
+
+    sys.setprofile(profile)
+
+
+def test_a_file_is_seen_though_its_thread_opens_it_and_ends_during_a_look(tmp_path):
+    listed, kept = threading.Event(), []
+
+    def leak():
+        listed.wait()
+        with open(__file__):  # takes the number that the listing itself had
+            kept.append(os.open(tmp_path, os.O_RDONLY))
+
+    with pytest.raises(AssertionError, match=f"still alive: file {tmp_path}"), no_leaks():
+        (thread := threading.Thread(target=leak)).start()
+        on_return_from(os.listdir, lambda: (listed.set(), thread.join()))
+    os.close(*kept)
+
+
+def test_a_file_is_seen_though_it_takes_anothers_number_during_a_look(tmp_path):
+    def swap():
+        os.close(first)
+        assert os.open(tmp_path, os.O_RDONLY) == first
+
+    with pytest.raises(AssertionError, match=f"still alive: file {tmp_path}"), no_leaks():
+        first = os.open(__file__, os.O_RDONLY)
+        on_return_from(os.fstat, swap, lambda frame: frame.f_locals.get("fd") == first)
+    os.close(first)

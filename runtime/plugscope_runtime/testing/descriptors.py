@@ -30,14 +30,16 @@ class Descriptors:
         self.before = open_descriptors()
 
     def __call__(self) -> None:
-        for fd, identity in sorted(open_descriptors().items() - self.before.items()):
+        for fd, _ in sorted(open_descriptors().items() - self.before.items()):
             with suppress(OSError):  # it has just been closed
-                self._consider(fd, identity, fstat(fd))
+                self._consider(fd, fstat(fd))
 
-    def _consider(self, fd: int, identity: Identity, status: stat_result) -> None:
+    def _consider(self, fd: int, status: stat_result) -> None:
+        identity = status.st_dev, status.st_ino  # not the listing's: a thread may have reused the number since
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), "descriptor")
         if (claim := claim_on(fd, status)) is None:
-            if self._may_be_anothers(fd, kind):
+            # A copy of stderr is how `claims` finds the next free number, in whichever thread opens a file.
+            if identity == identity_of(2) or self._may_be_anothers(fd, kind):
                 return
             claim = claim_as_it_is(fd, ([*{self._block, *blocks()}], Trail()))
         if self._block not in claim.made_by[0]:

@@ -125,9 +125,11 @@ class Recorder(Block):
 
     def left(self) -> list[Thing]:
         """As `alive`, with all that is known of each."""
+        # A thread that ends during the surveys may have opened what they missed, so it counts until the next look.
+        lingering = {thing for thing in self.things.copy().values() if thing.lingers and thing.is_left()}
         for survey in self._surveys:
             survey()
-        return [thing for thing in self.things.copy().values() if thing.is_left()]
+        return [thing for thing in self.things.copy().values() if thing in lingering or thing.is_left()]
 
     def stop_looking(self) -> None:
         """Make no more comparisons of before and after. What they have found stays on record."""
