@@ -97,7 +97,7 @@ class Recorder(Block):
             self.stop_looking()
 
     def include_caller(self) -> None:
-        """Count what the running task does from now on, though the block was entered in another. It is no leak itself."""
+        """Count what the running task does from now on, but not the task, though the block was entered in another."""
         _be_inside(*dict.fromkeys([*blocks(), self]))
         if task := running_task():
             self._other_tasks.add(task)
