@@ -1,5 +1,6 @@
 """Small things that many tests need."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -56,6 +57,11 @@ async def until(condition):
             if result := await result if hasattr(result, "__await__") else result:
                 return result
             await anyio.sleep(0.005)
+
+
+async def until_collected(condition):
+    """As `until`, collecting garbage each time: a worker thread holds its last job for a moment after answering."""
+    await until(lambda: gc.collect() is not None and condition())
 
 
 async def status(here, id):

@@ -1,6 +1,5 @@
 """Where two things happen at once: closing and replacing, events and stopping, an edit and its undoing."""
 
-import gc
 import os
 import sys
 
@@ -24,7 +23,7 @@ from plugscope_api import (
     ToolProgress,
     Unchanged,
 )
-from tests.support import giving, opened, saying, status, until, write
+from tests.support import giving, opened, saying, status, until, until_collected, write
 
 SAYING = """
 from plugscope_api import Plugin, Tool
@@ -146,7 +145,7 @@ async def test_background_work_that_has_ended_is_let_go(tmp_path):
 
     async with opened(tmp_path, plugin):
         await contexts[0].background(Job())
-        await until(lambda: gc.collect() is not None and freed)
+        await until_collected(lambda: freed)
 
 
 async def test_a_stuck_observer_is_left_at_the_deadline_and_the_next_still_sees_the_call(tmp_path):

@@ -34,7 +34,7 @@ from plugscope_runtime import Scope, fail, gather, layer, need, race, run, succe
 from tests.agent.sessions import fakes
 from tests.agent.sessions.fakes import Fake, use
 from tests.kernel.common import INCOMING, JOBS, Job, Message, Pause, Spam, do, doing, hooking, kernel_with
-from tests.support import giving, opened, saying, status, until
+from tests.support import giving, opened, saying, status, until, until_collected
 
 USER = ContextVar("user", default=None)
 
@@ -194,8 +194,8 @@ async def test_an_evicted_location_keeps_no_task_and_none_of_its_plugins_memory(
         tasks, tree = len(anyio.get_running_tasks()), str(kernel.snapshot())
         handles += [await cycle(f"w{n}") for n in range(5)]
         await anyio.wait_all_tasks_blocked()
-        gc.collect()
-        assert (len(held), len(anyio.get_running_tasks()), str(kernel.snapshot())) == (0, tasks, tree)
+        assert (len(anyio.get_running_tasks()), str(kernel.snapshot())) == (tasks, tree)
+        await until_collected(lambda: not held)
 
 
 class Own(str):

@@ -1,6 +1,5 @@
 """Hot reload of files and folders."""
 
-import gc
 import os
 import shutil
 import sys
@@ -13,7 +12,7 @@ from returns.result import Success
 
 from plugscope_api import ConfigChanged, ConfigError, PluginSettled, Replaced, RolledBack, Started, Stopped
 from plugscope_runtime import run
-from tests.support import opened, status, until, write
+from tests.support import opened, status, until, until_collected, write
 
 FILE = """
 from plugscope_api import Plugin, Tool
@@ -122,8 +121,8 @@ async def test_a_helpers_edit_runs_even_with_the_same_size_and_time_and_old_modu
         os.utime(helper, ns=(then.st_atime_ns, then.st_mtime_ns))
         await here.plugin.refresh()
         assert (await here.tool.call("p")).content == "v2"
-        gc.collect()
-        assert (len(old), old & namespaces(), function()) == (4, set(), None)
+        await until_collected(lambda: function() is None)
+        assert (len(old), old & namespaces()) == (4, set())
     assert namespaces() == before
     assert not [*tmp_path.rglob("__pycache__")]
 
