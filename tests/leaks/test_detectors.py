@@ -1,6 +1,7 @@
 """no_leaks finds every kind of leak with its line, and blames a block for nothing else."""
 
 import asyncio
+import ctypes
 import gc
 import inspect
 import logging
@@ -294,3 +295,17 @@ def test_a_file_is_seen_though_it_takes_anothers_number_during_a_look(tmp_path):
         first = os.open(__file__, os.O_RDONLY)
         on_return_from(os.fstat, swap, lambda frame: frame.f_locals.get("fd") == first)
     os.close(first)
+
+
+def test_a_file_is_seen_though_it_gets_the_number_that_it_had_in_an_earlier_block(tmp_path):
+    def opener(path, flags):  # as when another thread frees a lower number meanwhile
+        os.close(lower)
+        return ctypes.CDLL(None).open(os.fsencode(path), flags)
+
+    with no_leaks():
+        with no_leaks():
+            file = write(tmp_path / "file", "")
+        with pytest.raises(AssertionError, match=f"still alive: file {file}"), no_leaks():
+            lower = ctypes.CDLL(None).dup(0)
+            claimed = open(file, opener=opener)  # noqa: SIM115
+        claimed.close()

@@ -134,6 +134,17 @@ def _foresee(path: str) -> Claim | None:
     with suppress(OSError):
         close(fd := dup(2))
         whole = path if isabs(path) else join(getcwd(), path)
+        _forget_closed(whole)
         _claims[fd] = claim = Claim(lambda status: _is_at(whole, status) or _is_nameless(status), owners(), whole)
         return claim
     return None
+
+
+def _forget_closed(path: str) -> None:
+    """Or, if the file gets a number that was not foreseen, it could pass for an earlier opening of the same path."""
+    for fd, claim in _claims.copy().items():
+        if claim.path == path:
+            with suppress(OSError):
+                if claim.fits(fstat(fd)):
+                    continue
+            _claims.pop(fd, None)
