@@ -34,6 +34,8 @@ class Timeouts:
     """For running work to end by itself when the Kernel closes."""
     idle: float = 900
     """Before an unused Location is evicted."""
+    claim: float = 15
+    """For a worker to renew its claim on a turn, before another may take the turn over."""
 
 
 def _name(given: str) -> str:
