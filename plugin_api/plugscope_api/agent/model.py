@@ -25,11 +25,12 @@ if TYPE_CHECKING:
     import httpx2
 
 __all__ = [
-    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "PROTOCOLS", "PROVIDERS", "RETRY", "AboutModel",
-    "BadKey", "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model", "ModelEditor",
-    "ModelError", "ModelFields", "ModelReply", "ModelRequest", "Models", "PluginModels", "PluginProtocols",
-    "PluginProviders", "Provider", "ProviderEditor", "ProviderFields", "Providers", "RateLimited", "Retry", "StreamCut",
-    "StreamStalled", "ToolSpec", "Transport", "Unreachable", "Variant", "WireProtocol",
+    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "MODEL_SETTLED", "PROTOCOLS", "PROVIDERS", "RETRY",
+    "AboutModel", "BadKey", "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model",
+    "ModelEditor", "ModelError", "ModelFields", "ModelReply", "ModelRequest", "Models", "PluginModels",
+    "PluginProtocols", "PluginProviders", "Provider", "ProviderEditor", "ProviderFields", "Providers", "RateLimited",
+    "Retry", "SettledModel", "StreamCut", "StreamStalled", "ToolSpec", "Transport", "Unreachable", "Variant",
+    "WireProtocol",
 ]  # fmt: skip
 
 _MODEL_ID = r"[^/]+/.+"
@@ -161,7 +162,7 @@ class Model:
 
     Limits are in tokens: `context_limit` is for a request and its reply together, `input_limit` for the request.
     `model_id` is the provider's own name for it. `package`, `base_url` and `api_key` override the provider's.
-    `tools` and `images` say whether it takes them.
+    `tools`, `images` and `pdfs` say whether it takes them.
     """
 
     id: str = field(validator=validators.matches_re(_MODEL_ID))
@@ -180,6 +181,9 @@ class Model:
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
     input_limit: int | None = None
+    pdfs: bool = True
+    structured_output: bool | None = None
+    """Whether its provider can hold its reply to a JSON Schema. None leaves it to the protocol."""
 
     @property
     def provider(self) -> str:
@@ -207,6 +211,8 @@ class ModelFields(TypedDict, total=False):
     cost: Cost | None
     tools: bool
     images: bool
+    pdfs: bool
+    structured_output: bool | None
     variants: Mapping[str, Variant]
     headers: Mapping[str, str]
     body: Mapping[str, Any]
@@ -271,6 +277,10 @@ class ModelRequest:
     base_url: str | None = field(repr=SECRET)
     credential: Credential | None
     http: Transport = field(repr=False)
+    output: Mapping[str, Any] | None = None
+    """The JSON Schema of an object that the reply's text must be. Only a model with `structured_output` gets one."""
+    on_usage: Callable[[Usage], None] = field(default=lambda usage: None, repr=False)
+    """Takes the provider's count so far, whenever it gives one, so that an attempt that then fails is still counted."""
 
 
 @frozen
@@ -294,6 +304,8 @@ class WireProtocol:
     """Whether every model behind it is a replay."""
     variants: Mapping[str, Variant] = field(factory=dict)
     """The variants that every model behind it has, besides its own."""
+    structured_output: bool = False
+    """Whether it sends a request's `output`. A model's own `structured_output` overrides it."""
 
 
 @define
@@ -344,6 +356,24 @@ class Retry(AboutModel):
     delay: float
 
 
+@define
+class SettledModel(AboutModel):
+    """How an attempt to get a reply ended. Fired exactly once for every attempt, of every `kind`."""
+
+    attempt: int
+    """Which attempt it was for this reply, from 1."""
+    usage: Usage
+    """What it used, with its cost. If it failed, this is what the provider had counted by then."""
+    reply: ModelReply | None
+    """The reply, if one came."""
+    error: BaseException | None
+    """Why none came: a ModelError, a defect or the cancellation."""
+    started: float
+    """When it began, as `time.time()` gives it."""
+    seconds: float
+    """How long it took."""
+
+
 MODEL_REQUEST = HookPoint("session.model.request", BeforeModel)
 """The point of the session hook `model.request`."""
 HTTP_REQUEST = HookPoint("session.http.request", HttpRequest)
@@ -352,6 +382,8 @@ HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse)
 """The point of the session hook `http.response`."""
 RETRY = HookPoint("session.retry", Retry)
 """The point of the session hook `retry`."""
+MODEL_SETTLED = HookPoint("session.model.settled", SettledModel, observes=True)
+"""The point of the session hook `model.settled`."""
 
 PROVIDERS = Domain("provider", Provider, ProviderEditor, create=Provider)
 """The domain behind `ctx.provider`."""
