@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Literal
 
 from attrs import field, frozen
 
 __all__ = [
-    "CallStatus", "Image", "Message", "Omission", "Part", "Reasoning", "Text", "ToolReply", "ToolUse", "Usage",
+    "Attachment", "CallStatus", "File", "Image", "Message", "Omission", "Part", "Reasoning", "Text", "ToolReply",
+    "ToolUse", "Usage",
 ]  # fmt: skip
 
 CallStatus = Literal["completed", "blocked", "unknown", "invalid", "denied", "failed", "crashed", "cancelled"]
@@ -46,6 +48,23 @@ class Image:
 
 
 @frozen
+class File:
+    """A document: the bytes of its file, and a `media_type` such as `application/pdf`.
+
+    One in a text format, such as `text/csv`, must be UTF-8, and reaches every model as text.
+    """
+
+    media_type: str
+    data: bytes = field(repr=lambda data: f"<{len(data)} bytes>")
+    name: str = ""
+    """What the model is told that it is called, such as `invoice.pdf`."""
+
+
+Attachment = Text | Image | File
+"""What may go with a prompt."""
+
+
+@frozen
 class ToolUse:
     """A model's request for a tool call. `input` is JSON text as the model wrote it, so it may be broken."""
 
@@ -64,9 +83,10 @@ class ToolReply:
     status: CallStatus
     content: str
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
-Part = Text | Reasoning | Image | ToolUse | ToolReply
+Part = Text | Reasoning | Image | File | ToolUse | ToolReply
 """One piece of a Message."""
 
 
@@ -105,11 +125,11 @@ _NOTHING = Usage()
 class Omission:
     """Something that a provider refused, and that its model is no longer sent. `reason` is in the provider's words.
 
-    `names` are those of the options or tools, or else the ids of the messages whose reasoning, images or whole
-    content is left out. The stored history keeps all of it.
+    `names` are those of the options or tools, or else the ids of the messages whose reasoning, images, files or
+    whole content is left out. The stored history keeps all of it.
     """
 
-    kind: Literal["option", "tool", "reasoning", "images", "content"]
+    kind: Literal["option", "tool", "reasoning", "images", "files", "content"]
     names: tuple[str, ...]
     reason: str
 
@@ -130,6 +150,8 @@ class Message:
     metadata: Mapping[str, Any] = field(factory=dict, hash=False)
     synthetic: bool = False
     omissions: tuple[Omission, ...] = ()
+    created: datetime | None = field(default=None, eq=False)
+    """When it was stored, in UTC. None for one that is not stored, or that was stored with no time."""
 
     @property
     def text(self) -> str:

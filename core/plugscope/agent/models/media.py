@@ -1,4 +1,4 @@
-"""Checks an image on its way into a conversation, where a broken one would be sent with every later request."""
+"""Checks an image or a file on its way into a conversation, where a broken one would go with every later request."""
 
 from __future__ import annotations
 
@@ -7,12 +7,17 @@ from io import BytesIO
 
 from attrs import evolve
 
-from plugscope_api import Image, ToolReply
+from plugscope_api import Attachment, File, Image, ToolReply
 
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded
 MAX_IMAGE_SIDE = 8000
 """With `MAX_IMAGE_BYTES`, as much as every provider takes."""
+MAX_FILE_BYTES = 20_000_000
+"""Once encoded, it leaves room for a conversation in the 32 MB that Anthropic takes in one request."""
+PDF = "application/pdf"
 
+_TEXT_TYPE = re.compile(r"text/.+|application/(.+\+)?(json|xml|yaml|toml)")
+_MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]*/[a-z0-9][\w.+-]*", re.ASCII)
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -27,6 +32,46 @@ def image_type(start: bytes) -> str | None:
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, start)), None)
 
 
+def is_pdf(start: bytes) -> bool:
+    """Whether a file that starts so is a PDF."""
+    return start.startswith(b"%PDF-")
+
+
+def is_text(file: File) -> bool:
+    """Whether a file is in a text format."""
+    return bool(_TEXT_TYPE.fullmatch(file.media_type))
+
+
+def checked(part: Attachment) -> Attachment:
+    """The part as it is stored. Raises ValueError for an image or a file that no model could read."""
+    if isinstance(part, Image):
+        return checked_image(part)
+    return checked_file(part) if isinstance(part, File) else part
+
+
+def checked_file(file: File) -> File:
+    """The file under its real type. Raises ValueError if it is too large, cut off, or not what its type says."""
+    data, kind = file.data, PDF if is_pdf(file.data) else file.media_type.partition(";")[0].strip().lower()
+    file, name = evolve(file, media_type=kind), repr(file.name) if file.name else "the file"
+    if not _MEDIA_TYPE.fullmatch(kind):
+        raise ValueError(f"{name} needs a media type, such as {PDF}")
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"{name} is over {MAX_FILE_BYTES:,} bytes")
+    if image_type(data):
+        raise ValueError(f"{name} is a picture, which goes in an Image")
+    if kind == PDF and not is_pdf(data):
+        raise ValueError(f"{name} is not a PDF")
+    # Each revision of a PDF ends with this mark. Padding may follow the last one, but no object.
+    if kind == PDF and ((end := data.rfind(b"%%EOF")) < 0 or data.find(b" obj", end) > 0):
+        raise ValueError(f"{name} is cut off before its end")
+    if is_text(file):
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{name} is not UTF-8 at byte {error.start:,}") from None
+    return file
+
+
 def checked_image(image: Image) -> Image:
     """The image under its real type. Raises ValueError if it is cut off. Other formats are the provider's to judge."""
     data = image.data
@@ -39,15 +84,23 @@ def checked_image(image: Image) -> Image:
     return Image(kind, data)
 
 
-def with_whole_images(result: ToolReply) -> ToolReply:
-    """A tool's result with its images checked, and a note in place of each that is broken."""
-    content, images = result.content, []
+def checked_result(result: ToolReply) -> ToolReply:
+    """A tool's result with its images and files checked, and a note in place of each that is broken."""
+    content, images, files = result.content, [], []
     for image in result.images:
         try:
             images.append(checked_image(image))
         except ValueError as error:
             content += f"\n[An image was left out: {error}.]"
-    return evolve(result, content=content, images=tuple(images))
+    for file in result.files:
+        try:
+            files.append(checked_file(file))
+        except ValueError as error:
+            content += f"\n[A file was left out: {error}.]"
+    return evolve(result, content=content, images=tuple(images), files=tuple(files))
+
+
+with_whole_images = checked_result
 
 
 def excess(image: Image) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from plugscope_api import Image, Message, ToolReply, ToolUse
+from plugscope_api import File, Image, Message, ToolReply, ToolUse
 
 CHARACTERS_A_TOKEN = 4
 _IMAGE_TOKENS = 1500
@@ -16,7 +16,7 @@ def estimate_tokens(message: Message) -> int:
     for part in message.parts:
         if isinstance(part, ToolReply):
             characters += len(part.content)
-        elif not isinstance(part, Image):
+        elif not isinstance(part, Image | File):
             characters += len(part.input if isinstance(part, ToolUse) else part.text)
     return characters // CHARACTERS_A_TOKEN + sum(_IMAGE_TOKENS for _ in images_of(message)) + 4
 
