@@ -12,11 +12,18 @@ from .operation import Operation
 from .port import PluginPort, View
 from .surface import PluginSurface
 
-__all__ = ["Storage", "StorageOperations", "StoreError"]
+__all__ = ["Storage", "StorageOperations", "StoreError", "StoreUnavailable"]
 
 
 class StoreError(Exception):
     """The store cannot be opened, read or written. The message names it, and the cause."""
+
+
+class StoreUnavailable(StoreError):
+    """The store did not answer in time, and is worth trying again: it is down, paused, or locked by another process.
+
+    A write that raises it may have been committed, whole, so repeat it only if doing it twice is harmless.
+    """
 
 
 class StorageOperations(Protocol):

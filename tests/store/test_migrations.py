@@ -36,14 +36,14 @@ def layout(store):
     return run_sql(store, version)[0][0], names - {"format"}
 
 
-async def test_a_host_adds_the_agents_tables_to_a_kernels_store_and_it_is_format_1(tmp_path, shared_store):
+async def test_a_host_adds_the_agents_tables_to_a_kernels_store(tmp_path, shared_store):
     async with database(shared_store):
-        assert layout(shared_store) == (1, KERNEL)
+        assert layout(shared_store) == (2, KERNEL)
     for count in (1, 2):
         async with opened(tmp_path, store=shared_store) as (_, here):
             await here.session.create()
             assert len(await here.session.list()) == count
-    assert layout(shared_store) == (1, KERNEL | AGENT)
+    assert layout(shared_store) == (2, KERNEL | AGENT)
     assert run_sql(shared_store, "SELECT * FROM plugscope_values") == []
 
 
@@ -58,7 +58,7 @@ async def test_each_extension_has_a_version_of_its_own(shared_store):
     with pytest.raises(StoreError, match="format 2 of chat's tables"):
         async with database(shared_store, ROOMS):
             pass
-    assert layout(shared_store) == (1, KERNEL | {"chat_rooms", "other"})
+    assert layout(shared_store) == (2, KERNEL | {"chat_rooms", "other"})
 
 
 async def test_a_step_that_fails_changes_nothing(shared_store):

@@ -43,7 +43,7 @@ async def test_workers_that_start_together_migrate_once(tmp_path, url):
     async with anyio.create_task_group() as tasks:
         for number in range(4):
             tasks.start_soon(start, number)
-    assert run_sql(url, "SELECT version, (SELECT count(*) FROM plugscope_values) FROM plugscope_format") == [(1, 4)]
+    assert run_sql(url, "SELECT version, (SELECT count(*) FROM plugscope_values) FROM plugscope_format") == [(2, 4)]
 
 
 async def test_a_newer_format_or_another_encoding_is_refused(tmp_path, postgres, url):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plugscope.log import logger, trace
-from plugscope.store import Database, Listener, Rows, Statement, location_key
+from plugscope.store import Database, Listener, Rows, Statement, location_key, unfenced
 from plugscope_api import Event, Gap, LocationRef, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
@@ -75,7 +75,8 @@ class Journal:
         self._waiting.append(event)
         if self._stored is None and not self._scope.closing:
             self._stored = Latch()
-            self._scope.spawn(self._store_all)
+            with unfenced():  # it stores everybody's events
+                self._scope.spawn(self._store_all)
 
     async def flush(self) -> None:
         """Return when the events that have been added are stored, or are known to be lost."""

@@ -1,6 +1,7 @@
 """What outlives a process, in SQL that SQLite and PostgreSQL both take.
 
 database           the interface
+fence              writes that happen only while a row exists
 opening            open_store and lazy_store
 migrations         the kernel's tables, and how an extension adds its own
 notifier           wakes those who wait for a row to change
@@ -8,10 +9,12 @@ sqlite, postgres   the two kinds, each imported when one is opened
 """
 
 from .database import Database, Rows, Statement, location_key
+from .fence import Fence, fenced, unfenced
 from .migrations import Migrations
 from .notifier import Listener, Notifier
 from .opening import lazy_store, open_store
 
 __all__ = [
-    "Database", "Listener", "Migrations", "Notifier", "Rows", "Statement", "lazy_store", "location_key", "open_store",
+    "Database", "Fence", "Listener", "Migrations", "Notifier", "Rows", "Statement", "fenced", "lazy_store",
+    "location_key", "open_store", "unfenced",
 ]  # fmt: skip

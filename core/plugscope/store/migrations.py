@@ -23,6 +23,7 @@ KERNEL_STEPS = (  # a released one is never edited
             PRIMARY KEY (location, number)
         )""",
     ),
+    ("CREATE INDEX plugscope_events_by_subject ON plugscope_events (location, session_id, number)",),
 )
 _VERSIONS = "extension versions"  # no plugin's id has a space, so none can reach these values
 _SET_VERSION = (

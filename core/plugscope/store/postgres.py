@@ -14,15 +14,16 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import DeadlockDetected
 from psycopg.rows import tuple_row
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
-from plugscope_api import StoreError
+from plugscope_api import StoreError, StoreUnavailable
 from plugscope_api.secrets import without_secrets
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
 from ..log import logger
 from .database import Rows, Statement, Then
+from .fence import write_behind_fences
 from .migrations import KERNEL_STEPS, Migrations, kernel_after
 from .notifier import Notifier
 
@@ -83,6 +84,9 @@ class Postgres:
         return (await asyncio.shield(self._start([(sql, parameters)], writes=False)))[0]
 
     async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
+        return await write_behind_fences(self._write, statements, then, self.row_lock)
+
+    async def _write(self, statements: Sequence[Statement], then: Then | None) -> list[Rows]:
         task, done = self._start(statements, writes=True, then=then), Latch()
         task.add_done_callback(lambda _: done.set())
         if interruption := await done.outlast():
@@ -134,7 +138,7 @@ class Postgres:
                     raise self._explain(error) from None
             await anyio.sleep(pause)
             pause = min(0.25, pause + 0.01)
-        raise StoreError(f"the store {self._name} has not answered for {_PATIENCE_SECONDS} seconds")
+        raise StoreUnavailable(f"the store {self._name} has not answered for {_PATIENCE_SECONDS} seconds")
 
     async def _open_pool(self, url: str) -> None:
         options = _DEFAULTS | self._parse(url)
@@ -180,7 +184,8 @@ class Postgres:
     def _explain(self, error: Exception) -> StoreError:
         # Not chained, and without PostgreSQL's details: the one holds the connection, and the other quotes rows.
         said = error.diag.message_primary if isinstance(error, psycopg.Error) else None
-        return StoreError(f"the store {self._name} cannot be used: {' '.join((said or str(error)).split())}")
+        kind = StoreUnavailable if isinstance(error, PoolTimeout) else StoreError
+        return kind(f"the store {self._name} cannot be used: {' '.join((said or str(error)).split())}")
 
 
 def _in_code_point_order(sql: str) -> str:

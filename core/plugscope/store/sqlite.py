@@ -15,11 +15,12 @@ from typing import Any
 import anyio.lowlevel
 from attrs import Factory, define
 
-from plugscope_api import StoreError
+from plugscope_api import StoreError, StoreUnavailable
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch, running_trio
 
 from .database import Rows, Statement, Then
+from .fence import write_behind_fences
 from .migrations import KERNEL_STEPS, Migrations, kernel_after
 from .notifier import Notifier
 
@@ -75,7 +76,10 @@ class Sqlite:
     async def read(self, sql: str, *parameters: Any) -> Rows:
         return (await self._submit(_Job([(sql, parameters)], False)))[0]
 
-    def write(self, *statements: Statement, then: Then | None = None) -> Coroutine[Any, Any, list[Rows]]:
+    async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
+        return await write_behind_fences(self._write, statements, then, self.row_lock)
+
+    def _write(self, statements: Sequence[Statement], then: Then | None) -> Coroutine[Any, Any, list[Rows]]:
         return self._submit(_Job(statements, True, then))
 
     async def _submit(self, job: _Job) -> list[Rows]:
@@ -196,7 +200,11 @@ class Sqlite:
         return statements
 
     def _explain(self, error: Exception | None) -> StoreError:
+        if isinstance(error, StoreError):
+            return StoreError(*error.args)
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            return StoreUnavailable(f"the store {self._name} is locked by another process")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return StoreError(
                 f"the store {self._name} is damaged ({error}), and was left as it is. Restore it from a backup, "

@@ -1,0 +1,82 @@
+"""Fences: writes that happen only while a row exists, so that a worker which has been replaced changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
+from typing import Self
+
+from plugscope_api import StoreError
+
+from .database import Rows, Statement, Then
+
+_around: ContextVar[tuple[Fence, ...]] = ContextVar("plugscope.fences", default=())
+
+
+class Fence:
+    """A `with` block made by `fenced`."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.lost = False
+        """Whether writes are refused for good. A write that finds no row sets it, and so may the block's owner."""
+        self._open = False
+
+    def __enter__(self) -> Self:
+        self._open = True
+        self._token = _around.set((*_standing(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open = False
+        _around.reset(self._token)
+
+
+def fenced(statement: Statement) -> Fence:
+    """A `with` block in which a write to the store happens only if this SELECT gives a row, in the same transaction.
+
+        with fenced(("SELECT 1 FROM chatbot_leases WHERE room = ? AND worker = ?", [room, me])):
+            await here.fire(INCOMING, message)
+
+    Otherwise the write changes nothing and raises StoreError. The SELECT reads one table, and locks its row until the
+    write commits. Blocks nest, and tasks and threads that start in one inherit it. Those that outlive it write freely
+    again, unless the Fence is `lost`: so end the block before giving up the row.
+    """
+    return Fence(statement)
+
+
+def unfenced() -> AbstractContextManager[object, None]:
+    """A `with` block that no fence around it reaches: for a write that checks for itself, or work that is shared."""
+    block: ExitStack[None] = ExitStack()
+    block.callback(_around.reset, _around.set(()))
+    return block
+
+
+def write_behind_fences(
+    write: Callable[[Sequence[Statement], Then | None], Awaitable[list[Rows]]],
+    statements: Sequence[Statement],
+    then: Then | None,
+    row_lock: str,
+) -> Awaitable[list[Rows]]:
+    """Call `write`, with the checks of the caller's fences at the head of its transaction."""
+    if not (fences := _standing()):
+        return write(statements, then)
+
+    def checked(rows: list[Rows]) -> Sequence[Statement]:
+        for fence, found in zip(fences, rows, strict=False):
+            if fence._open and not found:
+                fence.lost = True
+            if fence.lost:
+                raise StoreError("nothing was stored: another worker has taken this work over, or it has been removed")
+        return then(rows[len(fences) :]) if then else ()
+
+    async def checking() -> list[Rows]:
+        checks = [(f"{sql} {row_lock}", values) for sql, values in (fence.statement for fence in fences)]
+        return (await write([*checks, *statements], checked))[len(fences) :]
+
+    return checking()
+
+
+def _standing() -> Sequence[Fence]:
+    return [fence for fence in _around.get() if fence._open or fence.lost]
