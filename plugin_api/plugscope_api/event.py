@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
+from time import time as now
 from typing import ClassVar, Never, Protocol, Self, TypeVar, cast, overload
 
-from attrs import frozen
+from attrs import field, frozen
 
 from plugscope_runtime import Effect
 
@@ -39,6 +40,8 @@ class Event:
 
     type: ClassVar[str] = cast("str", _ClassName())
     location: LocationRef
+    time: float = field(factory=now, kw_only=True, eq=False)
+    """When it happened, in seconds since the epoch."""
 
 
 @frozen

@@ -1,7 +1,7 @@
 """The plugin kernel. It knows no application, and an extension uses only what is exported here.
 
 kernel, opening, extension    Kernel; its options and services; what an application adds to it
-location                      starts and evicts a Location, behind the embedder's handle
+location, lifecycle           starts and evicts a Location, behind the embedder's handle
 plugin_port, operations       what a plugin's Context asks for; finding who serves an operation
 rpc, explain                  the two built-in plugins
 rounds                        starts, replaces and stops plugins, a family at a time
@@ -19,7 +19,9 @@ from .extension import Extension, FieldSources
 from .graphs import reachable
 from .journal import Journal, JournaledBus, forgetting, write_and_emit
 from .kernel import CommonOptions, Kernel, KernelOptions
+from .lifecycle import Lifecycle
 from .loader import ConfigRequest
+from .location import Locations
 from .opening import known_options, open_kernel
 from .paths import absolute, find_location, folder_name, is_working_copy, real
 from .rounds.launcher import require_layer
@@ -59,6 +61,8 @@ __all__ = [
     "Kernel",
     "KernelOptions",
     "Lease",
+    "Lifecycle",
+    "Locations",
     "Mismatch",
     "MissingExtra",
     "Namespaces",

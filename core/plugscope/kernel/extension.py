@@ -44,9 +44,9 @@ class Extension:
     """
 
     layer: Layer[Any, Any, Any] | None = None
-    """Built once for the Kernel. It sees `Settings`, `Database` and `Schemas`."""
+    """Built once for the Kernel. It sees `Settings`, `Database`, `Schemas` and `Locations`."""
     location_layer: Layer[Any, Any, Any] | None = None
-    """Built for each Location. It sees all those, and `LocationRef`, `EventBus`, `Registry` and `Work`."""
+    """Built for each Location. It sees all those, and `LocationRef`, `EventBus`, `Registry`, `Work` and `Lifecycle`."""
     first: Sequence[Plugin[Any]] = ()
     """Built-in plugins that rank before the users' own. They are given the services of both layers."""
     last: Sequence[Plugin[Any]] = ()

@@ -36,7 +36,7 @@ from plugscope_runtime.lowlevel import ScopeMap
 
 from .extension import Extension
 from .journal import Journal, JournaledBus
-from .location import LocationPort, Running
+from .location import LocationPort, Locations, Running
 from .opening import checked_trust, known_options, open_kernel
 from .paths import find_location
 from .rounds.launcher import require_layer
@@ -99,8 +99,8 @@ class Kernel(Generic[Out]):
         self._sdk: SdkPlugins = services[SdkPlugins]
         self._settings: Settings = services[Settings]
         self._extension: Extension = services[Extension]
-        self._ports: dict[LocationRef, LocationPort] = {}
-        self._closing = False
+        self._locations: Locations = services[Locations]
+        self._ports = self._locations.ports
         self._tasks = scope.child("locations", on_crash=_log_crash)
         self._running: ScopeMap[LocationRef, Running] = ScopeMap(
             self._tasks,
@@ -172,10 +172,13 @@ class Kernel(Generic[Out]):
             await self._running.wait_evicted(ref)
             if running := port.started:
                 await running.rounds.settled()
+                await running.lifecycle.started()
 
     async def evict(self, location: BaseHandle) -> bool:
         """Stop a Location now, as if it had been idle, and say whether it did. One that is in use is left alone."""
         self._require_open()
+        if running := self._ports[location.ref].started:
+            await running.lifecycle.started()
         evicted = self._running.evict_if_unused(self._ports[location.ref].ref)
         await self._running.wait_evicted(location.ref)
         return evicted
@@ -211,11 +214,11 @@ class Kernel(Generic[Out]):
         return outcomes
 
     def _require_open(self) -> None:
-        if self._closing:
+        if self._locations.closing:
             raise HostClosed(f"the {type(self).__name__} has closed")
 
     async def _close(self) -> None:
-        self._closing = True
+        self._locations.closing = True
         timeouts = self._settings.timeouts
         for port in self._ports.values():
             port.closed = True

@@ -32,6 +32,7 @@ from . import explain, rpc
 from .config import BaseConfig
 from .extension import Extension
 from .journal import JournaledBus
+from .lifecycle import Lifecycle
 from .loader import ConfigRequest
 from .operations import Operations, emit_own
 from .plugin_port import VersionPort
@@ -53,6 +54,7 @@ class Running:
 
     operations: Operations
     rounds: Rounds
+    lifecycle: Lifecycle
     first_round: Request | None = None
     opened: bool = False
 
@@ -79,7 +81,9 @@ class LocationPort:
         registry = Registry(self.events, {domain: partial(each, schemas) for domain, each in prepare.items()})
         scope.defer(registry.close)
         work = Work(registry, scope.child("work", deadline=settings.timeouts.cleanup))
+        lifecycle = Lifecycle(self.ref, work, settings.timeouts.cleanup)
         services = {**shared, LocationRef: self.ref, EventBus: self.events, Registry: registry, Work: work}
+        services[Lifecycle] = lifecycle
         if extension.location_layer is not None:
             services |= (await Environment(services, scope).call(extension.location_layer.acquire)).table
         operations = Operations(registry, work, services)
@@ -106,8 +110,8 @@ class LocationPort:
         )
         serves: PluginOperations = rounds
         services[PluginOperations] = serves
-        scope.defer(work.finish, 0)
-        return Running(operations, rounds)
+        scope.defer(lifecycle.stop, 0)
+        return Running(operations, rounds, lifecycle)
 
     @property
     def started(self) -> Running | None:
@@ -130,6 +134,7 @@ class LocationPort:
             if running.first_round is None:
                 running.operations.work.attach(entry)
                 running.first_round = running.rounds.request(rescan=True)
+                running.lifecycle.start(running.first_round)
             await running.first_round.outcomes()
             running.opened = True
         finally:
@@ -139,7 +144,7 @@ class LocationPort:
     async def stop(self, grace: float) -> None:
         """Give running work so many seconds, and close the running Location."""
         if (entry := self._running.peek(self.ref)) is not None:
-            for step in (partial(entry.value.operations.work.finish, grace), entry.close):
+            for step in (partial(entry.value.lifecycle.stop, grace), entry.close):
                 try:
                     await step()
                 except Exception as error:
@@ -177,3 +182,25 @@ class LocationPort:
 
     def _crashed(self, error: BaseException) -> None:
         logger(location=str(self.ref)).error("work crashed", exception=trace(error))
+
+
+class Locations:
+    """A service of the Kernel's, for an extension's `layer`: the Locations that it has been asked for."""
+
+    def __init__(self) -> None:
+        self.ports: dict[LocationRef, LocationPort] = {}
+        self.closing = False
+        """Whether the Kernel has begun to close."""
+
+    def refs(self) -> list[LocationRef]:
+        """All of them, running or evicted."""
+        return [*self.ports]
+
+    async def services(self, ref: LocationRef) -> Mapping[Any, Any]:
+        """One's services, for which it is started if need be. Use them before the next suspension, or hold its `Work`.
+
+        Raises ConfigError or DuplicateId if it cannot start, and HostClosed if it is no longer there.
+        """
+        if self.closing or ref not in self.ports:
+            raise HostClosed(f"{ref} has closed")
+        return (await self.ports[ref].operations()).services

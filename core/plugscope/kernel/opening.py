@@ -17,6 +17,7 @@ from plugscope_runtime import Environment, Gen, Layer, Scope, effect, layer, sub
 from plugscope_runtime.lowlevel import Opened, name_of
 
 from .extension import Extension
+from .location import Locations
 from .schema import Schemas
 from .settings import Settings
 from .sources import Importer, SdkPlugins, Watcher
@@ -71,6 +72,7 @@ def _services(settings: Settings, extension: Extension, sdk: SdkPlugins) -> Laye
         | layer(Watcher).build(watcher())
         | layer(Importer).build(importer())
         | layer(SdkPlugins).value(sdk)
+        | layer(Locations).value(Locations())
         | layer(Schemas).value(Schemas())
     )
     return own if extension.layer is None else own.then(extension.layer)

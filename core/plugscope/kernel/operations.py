@@ -23,7 +23,7 @@ class Operations:
     def __init__(self, registry: Registry, work: Work, services: Mapping[Any, Any]) -> None:
         self.registry = registry
         self.work = work
-        self._services = services
+        self.services = services
 
     def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         """Run an operation as work."""
@@ -34,7 +34,7 @@ class Operations:
     ) -> Any:
         """Run an operation for a setup or a cleanup. A round is waiting for that, so this waits for no round."""
         registry = self.registry
-        generation = registry.current if operation.protocol in self._services else registry.seen_by(caller)
+        generation = registry.current if operation.protocol in self.services else registry.seen_by(caller)
         with Lease(registry.gate, generation) as lease:
             lease.in_round = True
             return await self._dispatch(operation, args, kwargs)
@@ -48,7 +48,7 @@ class Operations:
         return self.work.run(self._use, domain, id, fn)
 
     def _dispatch(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
-        if (service := self._services.get(operation.protocol)) is not None:
+        if (service := self.services.get(operation.protocol)) is not None:
             return operation.on(service, args, kwargs)
         return self._on_provider(operation, args, kwargs)
 
