@@ -31,6 +31,31 @@ _STEPS = (
             holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL, answer TEXT, message TEXT
         )""",
     ),
+    (
+        "ALTER TABLE plugscope_sessions ADD COLUMN owner TEXT",
+        "ALTER TABLE plugscope_sessions ADD COLUMN metadata TEXT",
+        *(
+            f"ALTER TABLE plugscope_sessions ADD COLUMN {count} BIGINT NOT NULL DEFAULT 0"
+            for count in ("input", "output", "cache_read", "cache_write", "unpriced")
+        ),
+        "ALTER TABLE plugscope_sessions ADD COLUMN cost DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "ALTER TABLE plugscope_turns ADD COLUMN spent_tokens BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE plugscope_turns ADD COLUMN spent_cost DOUBLE PRECISION DEFAULT 0",
+        "ALTER TABLE plugscope_claims ADD COLUMN parent TEXT",
+        "ALTER TABLE plugscope_claims ADD COLUMN lives INTEGER",
+        "ALTER TABLE plugscope_claims ADD COLUMN progress TEXT",
+        "CREATE INDEX plugscope_claims_by_expiry ON plugscope_claims (expires)",
+        "CREATE INDEX plugscope_claims_by_parent ON plugscope_claims (parent) WHERE parent IS NOT NULL",
+        """CREATE TABLE plugscope_calls (
+            session_id TEXT NOT NULL, number INTEGER NOT NULL, state TEXT NOT NULL, tool TEXT,
+            PRIMARY KEY (session_id, number)
+        )""",
+        "ALTER TABLE plugscope_questions ADD COLUMN session_id TEXT",
+        "ALTER TABLE plugscope_questions ADD COLUMN turn_id TEXT",
+        "CREATE INDEX plugscope_questions_by_time ON plugscope_questions (location, asked)",
+        "CREATE INDEX plugscope_questions_by_session ON plugscope_questions (session_id)",
+        "CREATE INDEX plugscope_questions_by_expiry ON plugscope_questions (expires)",
+    ),
 )
 
 MIGRATIONS = Migrations("plugscope.agent", _STEPS)

@@ -120,6 +120,8 @@ class Question:
     session_id: str | None = None
     agent: str | None = None
     caller: Any = None
+    input: Any = field(default=None, hash=False)
+    """The call's JSON input, as the hooks left it. The answer covers this input alone."""
 
 
 @frozen

@@ -6,7 +6,8 @@ import builtins
 import hashlib
 import json
 from collections.abc import Callable, Collection
-from typing import Any, get_args
+from contextvars import ContextVar
+from typing import Any, Literal, Protocol, get_args
 
 import anyio
 
@@ -19,9 +20,34 @@ from .questions import Questions
 
 _PAGE = 1000
 
+Answered = tuple[Answer, str | None]
+"""An answer, and the message that came with it."""
+
+
+class StoredCall(Protocol):
+    """A model's call. The store knows whether it has begun, so until then any worker can take it up."""
+
+    id: str
+    rejected: bool
+    """Whether a person has refused it, and given the model no reason."""
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it is being stopped only to take the whole path again later, and so has yet to settle."""
+
+    async def answer(self, question: Question, *, queue: bool) -> Answered | None:
+        """The answer to a question that is put before the call begins, if it has been stored or is to be queued."""
+
+    async def begin(self, id: str, *, resumable: bool) -> None:
+        """Return if the tool of the call with this id, which is this one or one within it, may start now."""
+
+
+stored_call: ContextVar[StoredCall | None] = ContextVar("plugscope.call", default=None)
+"""The model's call that the running code is part of."""
+
 
 class Pending:
-    """The questions that are waiting, on any worker. One lives exactly as long as the call that asks it."""
+    """The questions that are waiting, on any worker."""
 
     def __init__(self, events: EventBus, questions: Questions) -> None:
         self._events = events
@@ -37,10 +63,23 @@ class Pending:
             raise unknown(id)
         return question
 
-    async def ask(self, question: Question, callback: Callable[[Question], Any] | None) -> tuple[Answer, str | None]:
-        """The answer and its message, from the callback or from `settle`, whichever gives one first."""
+    async def ask(
+        self, question: Question, who: Callable[[Question], Any] | Literal["queue"] | None
+    ) -> Answered | None:
+        """The answer, or None if there is nobody to ask."""
+        call = stored_call.get()
+        call = call if call and call.id == question.call_id else None
+        answered = await call.answer(question, queue=who == "queue") if call else None
+        if answered is None and who is not None:
+            answered = await self._ask_here(question, who if callable(who) else None)
+        if call and answered == ("reject", None):
+            call.rejected = True
+        return answered
+
+    async def _ask_here(self, question: Question, callback: Callable[[Question], Any] | None) -> Answered:
+        """Wait in memory for the callback or for `settle`, whichever gives an answer first."""
         here, waiting = self._events.location, anyio.CancelScope()
-        heard: tuple[Answer, str | None] | None = None
+        heard: Answered | None = None
 
         async def listen() -> None:
             nonlocal heard

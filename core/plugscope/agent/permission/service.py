@@ -59,7 +59,7 @@ class Permissions:
         self._books: dict[object, Rulebook] = {}
         self._paths: Paths | None = None
 
-    async def check(self, tool: str, accesses: Sequence[Access], call: ToolCall) -> None:
+    async def check(self, tool: str, accesses: Sequence[Access], call: ToolCall, input: object) -> None:
         """Return if every access is allowed, and raise Denied if not."""
         if call.parent_id is not None:
             await self._catch_up(call)
@@ -74,7 +74,7 @@ class Permissions:
         if self._registry.is_hooked(EVALUATE):
             decisions = await self._evaluate(tool, decisions, call)
         if needs := [each for each in decisions if each.effect == "ask" and not await self._saved.covers(each)]:
-            await self._ask(tool, needs, call)
+            await self._ask(tool, needs, call, input)
             await self._catch_up(call)
             # An answer can take hours, in which a rule may be added or a link may come to lead elsewhere.
             judged = {(each.action, each.resource) for each in decisions}
@@ -170,17 +170,17 @@ class Permissions:
             results += group
         return results
 
-    async def _ask(self, tool: str, needs: Sequence[Decision], call: ToolCall) -> None:
+    async def _ask(self, tool: str, needs: Sequence[Decision], call: ToolCall, input: object) -> None:
         ask = self._settings.ask
-        if ask is None:
-            raise Denied(
-                f"{tool} needs approval to {_what(needs[0])}, and nobody can be asked. The rule is: {needs[0].rule}"
-            )
         for each in lease.chain() if (lease := self._registry.parent()) else ():
             each.expect(())  # a person may take hours, and no reload should wait for that
         id = f"ask_{urandom(12).hex()}"
-        question = Question(id, tool, tuple(needs), call.id, call.session_id, call.agent, call.caller)
-        answer, message = await self._pending.ask(question, ask if callable(ask) else None)
+        question = Question(id, tool, tuple(needs), call.id, call.session_id, call.agent, call.caller, input)
+        if (answered := await self._pending.ask(question, ask)) is None:
+            raise Denied(
+                f"{tool} needs approval to {_what(needs[0])}, and nobody can be asked. The rule is: {needs[0].rule}"
+            )
+        answer, message = answered
         if answer == "reject":
             raise Denied(f"The user refused to let {tool} {_what(needs[0])}" + (f": {message}" if message else "."))
         if answer == "always" and callable(ask):

@@ -40,7 +40,7 @@ from plugscope_runtime import Gen, Need, Scope, effect, layer, need
 from plugscope_runtime.lowlevel import is_interruption
 
 from ..config import Config, config_in
-from ..permission import Permissions
+from ..permission import Permissions, stored_call
 from ..settings import HostSettings
 from .call import Call
 from .output import checked, cut, fits, reword
@@ -92,6 +92,7 @@ class ToolPath:
             call = Call(self, id or next(self._ids), origin, lease)
             event = BeforeTool(tool, input, call.id, call.parent_id, origin)
             result = error = None
+            stored = stored_call.get()
             try:
                 try:
                     result = await self._pass(event, call, whole)
@@ -108,7 +109,7 @@ class ToolPath:
                 call.cancelled = is_interruption(raised)
                 raise
             finally:
-                if self._registry.is_hooked(SETTLED):
+                if self._registry.is_hooked(SETTLED) and not (stored and stored.id == call.id and stored.goes_on):
                     await self._settle(event, call, result, error)
                 error = None  # or the traceback, this frame and the error would hold each other
 
@@ -145,6 +146,8 @@ class ToolPath:
                 raise InvalidInput(f"The input for {name} is not usable JSON: {malformed}")
             call.lease = lease
             input = await self._admit(entry, event.input, call)
+            if stored := stored_call.get():
+                await stored.begin(call.id, resumable=False)
             result = error = None
             try:
                 result = checked(name, await self._execute(entry, input, call), entry.prepared.output)
@@ -177,7 +180,7 @@ class ToolPath:
         if agent is not None and agent not in self._registry.current[AGENTS].records:
             raise Denied(f"There is no agent {agent!r}, so there are no rules to allow {tool.id} by")
         accesses = tool.resources and await entry.owner.call(_accesses, prepared, tool.resources, input)
-        await self._permissions.check(tool.id, accesses or prepared.everything, call)
+        await self._permissions.check(tool.id, accesses or prepared.everything, call, given)
         self._require_guards()  # an answer can take hours
         return input
 
