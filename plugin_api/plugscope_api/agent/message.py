@@ -84,6 +84,8 @@ class ToolReply:
     content: str
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
+    metadata: Mapping[str, Any] = field(factory=dict, hash=False)
+    """JSON that the tool gave for programs. No model is shown it."""
 
 
 Part = Text | Reasoning | Image | File | ToolUse | ToolReply
