@@ -11,6 +11,7 @@ from .model import *
 from .permission import *
 from .reference import *
 from .session import *
+from .session_errors import *
 from .session_events import *
 from .session_hooks import *
 from .shell import *

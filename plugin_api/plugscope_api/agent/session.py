@@ -6,9 +6,10 @@ import builtins
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType
-from typing import Any, Literal, Never, Protocol, overload
+from typing import Any, Generic, Literal, Never, Protocol, TypedDict, overload
 
-from attrs import frozen
+from attrs import field, frozen, validators
+from typing_extensions import TypeVar
 
 from plugscope_runtime import Effect
 
@@ -16,19 +17,22 @@ from ..hooks import Hook
 from ..operation import after_setup, remote
 from ..port import Registration
 from ..surface import PluginSurface, Surface
-from .message import Image, Message, Text, Usage
+from .message import Attachment, Message, Usage
 from .model import (
     HTTP_REQUEST,
     HTTP_RESPONSE,
     MODEL_REQUEST,
+    MODEL_SETTLED,
     RETRY,
     BeforeModel,
     HttpRequest,
     HttpResponse,
     ModelError,
     Retry,
+    SettledModel,
 )
 from .permission import Rule
+from .session_errors import SessionError as SessionError
 from .session_hooks import (
     COMPACTION,
     CONTEXT,
@@ -44,32 +48,21 @@ from .session_hooks import (
     StepContext,
 )
 
-__all__ = [
-    "Interrupted", "PluginSessions", "Reply", "Session", "SessionError", "SessionOperations", "Sessions", "Turn",
-    "TurnFailed", "UnknownAgent", "UnknownSession",
-]  # fmt: skip
+__all__ = ["Budget", "PluginSessions", "PromptOptions", "Reply", "Session", "SessionOperations", "Sessions", "Turn"]
 
-TurnStatus = Literal["queued", "running", "completed", "failed", "crashed", "cancelled", "joined"]
-
-
-class SessionError(Exception):
-    """A session could not do what was asked. The message says why."""
+TurnStatus = Literal["queued", "running", "suspended", "completed", "failed", "crashed", "cancelled", "joined"]
+Out = TypeVar("Out", default=Any)
+Out_co = TypeVar("Out_co", covariant=True, default=Any)
 
 
-class UnknownSession(SessionError):
-    """This Location has no such session, or the session has no such turn."""
+@frozen
+class Budget:
+    """The most that a turn may use, with its subagents and compaction. Once it has, it makes no more requests."""
 
-
-class UnknownAgent(SessionError):
-    """The Location has no agent with this id."""
-
-
-class Interrupted(SessionError):
-    """The turn was cancelled. What it had done is in the history, and the session can go on."""
-
-
-class TurnFailed(SessionError):
-    """A turn that you were waiting for, but not running, failed or crashed."""
+    tokens: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """Tokens of every kind: input, output and cached."""
+    cost: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """US dollars."""
 
 
 @frozen
@@ -92,15 +85,18 @@ class Session:
 
 
 @frozen
-class Reply:
-    """The model's last words, and what the whole turn used. `finish` is "steps" if the step limit ended it."""
+class Reply(Generic[Out_co]):
+    """The model's last words, and what the whole turn used."""
 
     text: str
     model: str
     usage: Usage
     steps: int = 1
-    finish: Literal["stop", "length", "refusal", "steps"] = "stop"
+    finish: Literal["stop", "length", "refusal", "steps", "rejected"] = "stop"
+    """Why it ended. "steps" is the agent's step limit, and "rejected" a person refusing a call, with no message."""
     replay: bool = False
+    output: Out_co = None  # type: ignore[assignment]
+    """The answer as the `output` that was asked for: an instance of that class, or else JSON. Otherwise None."""
 
 
 @frozen
@@ -117,6 +113,33 @@ class Turn:
     reply: Reply | None = None
     error: str | None = None
     joined: str | None = None
+    created: datetime | None = field(default=None, eq=False)
+    """When its prompt was stored. None in a turn that plugscope 0.1 stored."""
+    ended: datetime | None = field(default=None, eq=False)
+    """When it ended, if it has."""
+    error_type: str | None = None
+    """The name of the class of the typed error that a `failed` turn ended with, such as `BudgetExceeded`."""
+
+
+class PromptOptions(TypedDict, total=False):
+    """The options that `prompt`, `send` and `stream` share."""
+
+    attachments: Sequence[Attachment]
+    """More parts of the prompt, after its text."""
+    agent: str | None
+    """The agent for this turn alone."""
+    model: str | Sequence[str] | None
+    """The model for this turn alone. Those of a list are tried in order, on errors that another could avoid."""
+    budget: Budget | None
+    """The most that the turn may use."""
+    caller: Any
+    """JSON that says for whom the turn acts. Hooks and tools find it in their `origin`."""
+    key: str | None
+    """A key that the session has seen starts nothing, and gives the outcome of the turn that it came with."""
+    metadata: Mapping[str, Any] | None
+    """JSON to store with the prompt's message. No model is shown it."""
+    steer: bool
+    """Whether to join the running turn before its next step, and share its reply, if that runs with these options."""
 
 
 _Failure = SessionError | ModelError
@@ -182,14 +205,16 @@ class SessionOperations(Protocol):
         id: str,
         text: str,
         *,
-        attachments: Sequence[Text | Image] = (),
+        output: type[Out] | Mapping[str, Any] | None = None,
+        attachments: Sequence[Attachment] = (),
         agent: str | None = None,
-        model: str | None = None,
+        model: str | Sequence[str] | None = None,
+        budget: Budget | None = None,
         caller: Any = None,
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         steer: bool = False,
-    ) -> Effect[Reply, _Failure, Never]:
+    ) -> Effect[Reply[Out], _Failure, Never]:
         """Run a turn, after those that came before it, and return the reply. Cancelling this cancels the turn.
 
         `agent` and `model` hold for this turn alone. A `key` that the session has seen starts nothing, and gives the
@@ -204,9 +229,11 @@ class SessionOperations(Protocol):
         id: str,
         text: str,
         *,
-        attachments: Sequence[Text | Image] = (),
+        output: type[Out] | Mapping[str, Any] | None = None,
+        attachments: Sequence[Attachment] = (),
         agent: str | None = None,
-        model: str | None = None,
+        model: str | Sequence[str] | None = None,
+        budget: Budget | None = None,
         caller: Any = None,
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -216,13 +243,15 @@ class SessionOperations(Protocol):
 
     # Not remote: it would take a remote caller's text past the `prompt` hooks.
     def note(
-        self, id: str, text: str, *, attachments: Sequence[Text | Image] = (), metadata: Mapping[str, Any] | None = None
+        self, id: str, text: str, *, attachments: Sequence[Attachment] = (), metadata: Mapping[str, Any] | None = None
     ) -> Effect[Message, SessionError, Never]:
         """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is."""
 
     @remote
     @after_setup
-    def wait(self, id: str, turn_id: str) -> Effect[Reply, SessionError, Never]:
+    def wait(
+        self, id: str, turn_id: str, *, output: type[Out] | Mapping[str, Any] | None = None
+    ) -> Effect[Reply[Out], SessionError, Never]:
         """A turn's reply, whichever process runs it. Cancelling this only ends the wait."""
 
     @remote
@@ -247,9 +276,11 @@ class SessionOperations(Protocol):
         *,
         session_id: str | None = None,
         system: str | None = None,
-        model: str | None = None,
+        output: type[Out] | Mapping[str, Any] | None = None,
+        model: str | Sequence[str] | None = None,
+        budget: Budget | None = None,
         caller: Any = None,
-    ) -> Effect[Reply, _Failure, Never]:
+    ) -> Effect[Reply[Out], _Failure, Never]:
         """Ask a model once, with no tools, and store nothing. With `session_id`, it is shown that conversation."""
 
 
@@ -275,6 +306,7 @@ class PluginSessions(Sessions, PluginSurface):
             "compaction": COMPACTION,
             "title": TITLE,
             "model.request": MODEL_REQUEST,
+            "model.settled": MODEL_SETTLED,
             "http.request": HTTP_REQUEST,
             "http.response": HTTP_RESPONSE,
             "retry": RETRY,
@@ -306,6 +338,10 @@ class PluginSessions(Sessions, PluginSurface):
     @overload
     def hook(
         self, name: Literal["model.request"], hook: Hook[BeforeModel], /, *, provider: str | None = None
+    ) -> _Registered: ...
+    @overload
+    def hook(
+        self, name: Literal["model.settled"], hook: Hook[SettledModel], /, *, provider: str | None = None
     ) -> _Registered: ...
     @overload
     def hook(

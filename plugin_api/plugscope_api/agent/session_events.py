@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import Factory, field, frozen
 
 from ..event import Event
 from .message import Message, ToolReply, ToolUse
@@ -10,8 +10,8 @@ from .session import Session, Turn
 
 __all__ = [
     "CallEnded", "CallStarted", "ReasoningDelta", "SessionCompacted", "SessionCreated", "SessionEvent", "SessionIdle",
-    "SessionNoted", "SessionRemoved", "SessionUpdated", "StepEnded", "StepStarted", "TextDelta", "TurnEnded",
-    "TurnStarted",
+    "SessionNoted", "SessionRemoved", "SessionUpdated", "StepEnded", "StepRetried", "StepStarted", "TextDelta",
+    "TurnEnded", "TurnResumed", "TurnStarted", "TurnSuspended",
 ]  # fmt: skip
 
 
@@ -20,6 +20,8 @@ class SessionEvent(Event):
     """The base of every event about one session."""
 
     session_id: str
+    turn_id: str | None = field(default=None, kw_only=True, eq=False)
+    """The turn that it is part of, if any."""
 
 
 @frozen
@@ -69,19 +71,37 @@ class SessionIdle(SessionEvent):
 
 
 @frozen
-class TurnStarted(SessionEvent):
-    """A turn has left the queue, and begun."""
-
-    type = "turn.started"
+class _TurnEvent(SessionEvent):
     turn: Turn
+    turn_id: str = field(default=Factory(lambda self: self.turn.id, takes_self=True), kw_only=True, eq=False)
 
 
 @frozen
-class TurnEnded(SessionEvent):
+class TurnStarted(_TurnEvent):
+    """A turn has left the queue, and begun."""
+
+    type = "turn.started"
+
+
+@frozen
+class TurnSuspended(_TurnEvent):
+    """All of a turn's unfinished calls wait for answers, so it is stored, and runs on no worker until one comes."""
+
+    type = "turn.suspended"
+
+
+@frozen
+class TurnResumed(_TurnEvent):
+    """A suspended turn is running again."""
+
+    type = "turn.resumed"
+
+
+@frozen
+class TurnEnded(_TurnEvent):
     """A turn has ended, however it did."""
 
     type = "turn.ended"
-    turn: Turn
 
 
 @frozen
@@ -111,6 +131,15 @@ class ReasoningDelta(SessionEvent):
     type = "reasoning.delta"
     message_id: str
     text: str
+
+
+@frozen
+class StepRetried(SessionEvent):
+    """An attempt at a message failed, or did not fit the `output`. Drop its deltas so far: `model` is asked next."""
+
+    type = "step.retried"
+    message_id: str
+    model: str
 
 
 @frozen

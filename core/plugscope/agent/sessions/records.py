@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import cache
 from os import urandom
 from typing import Any, TypeVar
 
 import msgspec
-from attrs import frozen
+from attrs import field, frozen
 
-from plugscope.kernel import encode
-from plugscope_api import Image, Message, Omission, Part, Reasoning, Rule, Text, ToolReply, ToolUse, Usage
+from plugscope.kernel import Schema, encode
+from plugscope_api import Budget, File, Image, Message, Omission, Part, Reasoning, Rule, Text, ToolReply, ToolUse, Usage
 
 A = TypeVar("A")
 
@@ -19,6 +20,7 @@ _PARTS: dict[str, type[Part]] = {
     "text": Text,
     "reasoning": Reasoning,
     "image": Image,
+    "file": File,
     "use": ToolUse,
     "reply": ToolReply,
 }
@@ -41,12 +43,36 @@ class Request:
 
     message: Message | None
     agent: str | None = None
-    model: str | None = None
+    models: tuple[str, ...] = ()
+    """Those that the prompt named, in the order in which to try them."""
     caller: Any = None
+    output: Mapping[str, Any] | None = None
+    """The JSON Schema of the reply."""
+    budget: Budget | None = None
+    extra: dict[str, Any] = field(factory=dict)
+    """JSON that travels with the turn, such as a trace context."""
+    limits: tuple[tuple[str, Budget], ...] = ()
+    """The id and the budget of each turn that this one was begun inside."""
+    compiled: Schema | None = field(default=None, eq=False)
+    """What `output` was made from. It is not stored, so only the worker that took the prompt knows the class."""
+
+    @property
+    def model(self) -> str | None:
+        """The model to try first."""
+        return self.models[0] if self.models else None
+
+    def schema(self) -> Schema | None:
+        """What a reply must fit. Its `load` raises Mismatch for what the JSON Schema, or a constructor, refuses."""
+        return self.compiled or (None if self.output is None else Schema(self.output))
 
     def can_join(self, running: Request) -> bool:
         """Whether it may steer that turn, where its text would act with the turn's agent and for the turn's caller."""
-        return (self.agent, self.caller) == (running.agent, running.caller) and self.model in (None, running.model)
+        return (
+            (self.agent, self.caller, self.limits) == (running.agent, running.caller, running.limits)
+            and self.models in ((), running.models)
+            and self.output in (None, running.output)
+            and self.budget in (None, running.budget)
+        )
 
 
 @frozen
@@ -67,6 +93,23 @@ class _Message(msgspec.Struct, omit_defaults=True):
     metadata: Mapping[str, Any] = {}
     synthetic: bool = False
     omissions: tuple[Omission, ...] = ()
+    created: datetime | None = None
+
+
+class _Options(msgspec.Struct, omit_defaults=True):
+    fallbacks: tuple[str, ...] = ()
+    output: Mapping[str, Any] | None = None
+    budget: Budget | None = None
+    extra: dict[str, Any] = {}
+    limits: tuple[tuple[str, Budget], ...] = ()
+
+
+class _Request(msgspec.Struct, array_like=True):
+    message: str | None
+    agent: str | None
+    model: str | None
+    caller: Any
+    options: _Options = msgspec.field(default_factory=_Options)
 
 
 def new_id(kind: str) -> str:
@@ -86,10 +129,10 @@ def load(text: str, kind: type[A]) -> A:
 
 
 def dump_message(message: Message) -> str:
-    """A message as it is stored."""
+    """A message as it is stored. One that has no time is given the present."""
     parts = [(_TAGS[type(part)], part) for part in message.parts]
     rest = message.id, message.model, message.usage, message.metadata, message.synthetic, message.omissions
-    return dump(_Message(message.role, parts, *rest))
+    return dump(_Message(message.role, parts, *rest, message.created or datetime.now(UTC)))
 
 
 def load_message(text: str) -> Message:
@@ -97,7 +140,7 @@ def load_message(text: str) -> Message:
     stored = load(text, _Message)
     parts = tuple(msgspec.convert(fields, _PARTS[tag]) for tag, fields in stored.parts)
     rest = stored.id, stored.model, stored.usage, stored.metadata, stored.synthetic, stored.omissions
-    return Message(stored.role, parts, *rest)
+    return Message(stored.role, parts, *rest, stored.created)
 
 
 def prompt_fields(message: Message) -> list[object]:
@@ -107,10 +150,14 @@ def prompt_fields(message: Message) -> list[object]:
 
 def dump_request(request: Request) -> str:
     """A request as it is stored."""
-    return dump((request.message and dump_message(request.message), request.agent, request.model, request.caller))
+    message = dump_message(request.message) if request.message else None
+    options = _Options(request.models[1:], request.output, request.budget, request.extra, request.limits)
+    return dump(_Request(message, request.agent, request.model, request.caller, options))
 
 
 def load_request(text: str) -> Request:
     """The request that was stored as this text."""
-    message, *rest = load(text, list)
-    return Request(message and load_message(message), *rest)
+    stored = load(text, _Request)
+    message = load_message(stored.message) if stored.message else None
+    fallbacks, *rest = msgspec.structs.astuple(stored.options)
+    return Request(message, stored.agent, (stored.model, *fallbacks) if stored.model else (), stored.caller, *rest)

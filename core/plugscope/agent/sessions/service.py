@@ -5,20 +5,23 @@ from __future__ import annotations
 import builtins
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Never
+from datetime import UTC, datetime
+from typing import Any, Never, Unpack
 
 import anyio.lowlevel
 from attrs import evolve
 
-from plugscope.kernel import MAX_BYTES, EventBus, Mismatch, Registry, Work, encode, to_data
+from plugscope.kernel import MAX_BYTES, EventBus, Mismatch, Registry, Schema, Work, encode, to_data
 from plugscope.store import Database
 from plugscope_api import (
+    Attachment,
     BeforePrompt,
-    Image,
+    Budget,
     Interrupted,
     Message,
     ModelError,
     Origin,
+    PromptOptions,
     Reply,
     Rule,
     Session,
@@ -33,7 +36,7 @@ from plugscope_api.agent.session_hooks import PROMPT
 from plugscope_runtime import Gen, Need, effect, layer, need
 
 from ..models import Models
-from ..models.media import checked_image
+from ..models.media import checked
 from ..permission import Permissions
 from ..tools import ToolPath
 from .catalog import Catalog, origin_in
@@ -42,11 +45,12 @@ from .generator import TextGenerator
 from .heartbeat import Heartbeat
 from .history import History, read_messages
 from .loop import Services, find_agent
+from .outputs import Out, Output, Outputs, typed
 from .records import Lineage, Request, new_id, prompt_fields
 from .turns import Turns, loop_around
 
 MAX_DEPTH = 50
-Attachments = Sequence[Text | Image]
+Attachments = Sequence[Attachment]
 Metadata = Mapping[str, Any] | None
 
 
@@ -57,6 +61,7 @@ class Sessions:
         self._registry = services.registry
         self._catalog = services.catalog
         self.latest_rules = services.catalog.latest_rules
+        self._outputs = Outputs()
         self._turns = Turns(database, heartbeat, work, services)
 
     @implementation(SessionError, ModelError)
@@ -125,21 +130,14 @@ class Sessions:
 
     @implementation(SessionError, ModelError)
     async def prompt(
-        self,
-        id: str,
-        text: str,
-        *,
-        attachments: Attachments = (),
-        agent: str | None = None,
-        model: str | None = None,
-        caller: Any = None,
-        key: str | None = None,
-        metadata: Metadata = None,
-        steer: bool = False,
-    ) -> Reply:
+        self, id: str, text: str, *, output: Output[Out] = None, **options: Unpack[PromptOptions]
+    ) -> Reply[Out]:
         _refuse_own(id)
         await anyio.lowlevel.checkpoint()  # with an instant model and a store in memory, nothing else need wait
-        taken = await self._take(id, text, attachments, agent, model, caller, key, metadata, steer, detached=False)
+        schema = self._outputs.compile(output)
+        return typed(await self._reply(id, await self._take(id, text, schema, **options, detached=False)), schema)
+
+    async def _reply(self, id: str, taken: Claim | Turn) -> Reply:
         if not isinstance(taken, Claim):
             return await self._turns.reply(id, taken.id)
         try:
@@ -150,20 +148,8 @@ class Sessions:
         return await self._turns.reply(id, turn.joined)
 
     @implementation(SessionError, ModelError)
-    async def send(
-        self,
-        id: str,
-        text: str,
-        *,
-        attachments: Attachments = (),
-        agent: str | None = None,
-        model: str | None = None,
-        caller: Any = None,
-        key: str | None = None,
-        metadata: Metadata = None,
-        steer: bool = False,
-    ) -> Turn:
-        taken = await self._take(id, text, attachments, agent, model, caller, key, metadata, steer, detached=True)
+    async def send(self, id: str, text: str, *, output: Output[Any] = None, **options: Unpack[PromptOptions]) -> Turn:
+        taken = await self._take(id, text, self._outputs.compile(output), **options, detached=True)
         return taken.turn if isinstance(taken, Claim) else taken
 
     @implementation(SessionError)
@@ -173,9 +159,10 @@ class Sessions:
         return message
 
     @implementation(SessionError)
-    async def wait(self, id: str, turn_id: str) -> Reply:
+    async def wait(self, id: str, turn_id: str, *, output: Output[Out] = None) -> Reply[Out]:
         _refuse_own(id)
-        return await self._turns.reply((await self._catalog.require(id)).id, turn_id)
+        schema = self._outputs.compile(output)
+        return typed(await self._turns.reply((await self._catalog.require(id)).id, turn_id), schema)
 
     @implementation(SessionError)
     async def interrupt(self, id: str) -> None:
@@ -188,7 +175,7 @@ class Sessions:
     @implementation(SessionError, ModelError)
     async def compact(self, id: str, *, caller: Any = None) -> Reply:
         _refuse_own(id)
-        turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued")
+        turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued", created=datetime.now(UTC))
         claim = Claim(self._database, turn, Request(None, caller=self._caller(caller)))
         if not await self._turns.enqueue(claim, "", detached=False):
             raise self._catalog.unknown(id)
@@ -201,10 +188,13 @@ class Sessions:
         *,
         session_id: str | None = None,
         system: str | None = None,
-        model: str | None = None,
+        output: Output[Out] = None,
+        model: str | Sequence[str] | None = None,
+        budget: Budget | None = None,
         caller: Any = None,
-    ) -> Reply:
+    ) -> Reply[Out]:
         self._require_guards()
+        model = next(iter(_models(model)), None)
         prompt, caller = _message(text, (), None), self._caller(caller)
         origin, messages = Origin(caller=caller), []
         if session_id is not None:
@@ -221,44 +211,50 @@ class Sessions:
         self,
         id: str,
         text: str,
-        attachments: Attachments,
-        agent: str | None,
-        model: str | None,
-        caller: Any,
-        key: str | None,
-        metadata: Metadata,
-        steer: bool,
+        schema: Schema | None,
         *,
+        attachments: Attachments = (),
+        agent: str | None = None,
+        model: str | Sequence[str] | None = None,
+        budget: Budget | None = None,
+        caller: Any = None,
+        key: str | None = None,
+        metadata: Metadata = None,
+        steer: bool = False,
         detached: bool,
     ) -> Claim | Turn:
         """Store a prompt and give the claim on it; or give the turn that its key came with before."""
         session = await self._catalog.require(id)
         message, caller = _message(text, attachments, metadata), self._caller(caller)
+        models, output = _models(model), schema.json if schema else None
         turn_id, digest = new_id("turn"), ""
         if key is not None:
-            turn_id, digest = f"turn_{_digest(id, key)}", _digest(prompt_fields(message), agent, model)
+            asked = prompt_fields(message), agent, *(models or [None]), *filter(None, [output])
+            turn_id, digest = f"turn_{_digest(id, key)}", _digest(*asked)
             if before := await self._turns.find(id, turn_id, digest):
                 return before
-        self._check(agent, model)
+        self._check(agent, *models)
         self._require_guards()
         if self._registry.is_hooked(PROMPT):
             origin = origin_in(session, agent or session.agent, caller)
             event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
             await self._registry.fire(PROMPT, event)
             text, message = event.text, _message(event.text, event.attachments, event.metadata)
-        claim = Claim(self._database, Turn(turn_id, id, text, "queued"), Request(message, agent, model, caller))
+        request = Request(message, agent, models, caller, output, budget, compiled=schema)
+        claim = Claim(self._database, Turn(turn_id, id, text, "queued", created=datetime.now(UTC)), request)
         if await self._turns.enqueue(claim, digest, detached=detached, steer=steer):
             return claim
         if before := await self._turns.find(id, turn_id, digest):
             return before
         raise self._catalog.unknown(id)
 
-    def _check(self, agent: str | None, model: str | None) -> None:
+    def _check(self, agent: str | None, *models: str | None) -> None:
         """Refuse a misspelt name before anything is stored."""
         if agent is not None:
             find_agent(self._registry.current, agent)
-        if model is not None:
-            self._services.models.choose(self._registry.current, model)
+        for model in models:
+            if model is not None:
+                self._services.models.choose(self._registry.current, model)
 
     def _require_guards(self) -> None:
         try:
@@ -292,13 +288,13 @@ def _check_rules(rules: tuple[Rule, ...], depth: int) -> None:
 
 
 def _message(text: str, attachments: Attachments, metadata: Metadata) -> Message:
-    if not isinstance(text, str) or not all(type(part) in (Text, Image) for part in attachments):
-        raise TypeError("a prompt is a str, and its attachments are Text and Image records")
+    if not isinstance(text, str) or not all(isinstance(part, Attachment) for part in attachments):
+        raise TypeError("a prompt is a str, and its attachments are Text, Image and File records")
     try:
-        checked = [checked_image(part) if isinstance(part, Image) else part for part in attachments]
+        attached = tuple(map(checked, attachments))
     except ValueError as error:
         raise SessionError(f"An attachment cannot be used: {error}. Attach the whole file.") from None
-    parts = (Text(text), *checked) if text.strip() else tuple(checked)
+    parts = (Text(text), *attached) if text.strip() else attached
     if not parts:
         raise SessionError("The prompt is empty.")
     try:
@@ -307,7 +303,11 @@ def _message(text: str, attachments: Attachments, metadata: Metadata) -> Message
             raise Mismatch(f"it is over the limit of {MAX_BYTES >> 20} MiB")
     except Mismatch as error:
         raise SessionError(f"The prompt cannot be stored: {error}") from None
-    return Message("user", parts, new_id("msg"), metadata=metadata)
+    return Message("user", parts, new_id("msg"), metadata=metadata, created=datetime.now(UTC))
+
+
+def _models(model: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if model is None else (model,) if isinstance(model, str) else tuple(model)
 
 
 def _digest(*values: object) -> str:
