@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable
 from time import time as now
-from typing import ClassVar, Never, Protocol, Self, TypeVar, cast, overload
+from typing import Any, ClassVar, Never, Protocol, Self, TypeVar, cast, overload
 
 from attrs import field, frozen
 
@@ -108,13 +108,15 @@ class PluginEvents(_Emitter, PluginSurface):
     """`ctx.event`: a Location's events, as a stream or for a handler."""
 
     @overload
+    def subscribe(self, /) -> Effect[EventStream[Event], Never, Never]: ...
+    @overload
     def subscribe(self, kind: _Kinds[Ev], /) -> Effect[EventStream[Ev], Never, Never]: ...
     @overload
     def subscribe(
         self, kind: _Kinds[Ev], handler: Hook[Ev], /, *, on_gap: Hook[Gap] | None = None
     ) -> Effect[Registration, Never, Never]: ...
     def subscribe(
-        self, kind: _Kinds[Ev], handler: Callable[[Ev], object] | None = None, /, *, on_gap: Hook[Gap] | None = None
+        self, kind: Any = Event, handler: Callable[[Any], object] | None = None, /, *, on_gap: Hook[Gap] | None = None
     ) -> Effect[object, Never, Never]:
         """Call `handler` on each event in turn, in a task of the plugin's; without one, return a stream.
 

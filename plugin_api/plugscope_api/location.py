@@ -2,25 +2,53 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from attrs import field, frozen
 
 __all__ = ["LocationRef"]
 
-_NOWHERE = Path(os.devnull)
+
+class Project(PosixPath):
+    """The root of a project: a Path that also has OpenCode's `id`, `directory` and `canonical`."""
+
+    main: Path | None = None
+    """The repository's main working copy, if this is a linked worktree."""
+
+    @property
+    def directory(self) -> Path:
+        """The root, as a plain Path."""
+        return Path(self)
+
+    @property
+    def canonical(self) -> Path:
+        """The main working copy if this is a linked worktree, and otherwise the root."""
+        return self.main or self.directory
+
+    @property
+    def id(self) -> str:
+        """A name that is the same in all worktrees of one repository, and gives no path away."""
+        return hashlib.sha256(os.fsencode(self.canonical)).hexdigest()[:24]
+
+
+_NOWHERE = Project(os.devnull)
+
+
+def _project(root: Path) -> Project:
+    return root if isinstance(root, Project) else Project(root)
 
 
 @frozen(cache_hash=True)
 class LocationRef:
     """Which Location something is in: a directory, a workspace and a name, each of which is optional."""
 
-    directory: Path = _NOWHERE
+    directory: Path = _NOWHERE.directory
     """Where its files are. If it has none, this is `os.devnull`, under which nothing can be read or made."""
     workspace: str | None = None
     """Whose it is. Locations in different workspaces share nothing that is stored."""
-    project: Path = field(default=_NOWHERE, eq=False, kw_only=True)
+    project: Project = field(default=_NOWHERE, converter=_project, eq=False, kw_only=True)
     """The Git root above the directory, or else the directory."""
     name: str | None = field(default=None, kw_only=True)
     """What the store knows it by in place of its directory, which may then move, or differ between machines."""

@@ -23,7 +23,7 @@ from .lifecycle import Lifecycle
 from .loader import ConfigRequest
 from .location import Locations
 from .opening import known_options, open_kernel
-from .paths import absolute, find_location, folder_name, is_working_copy, real
+from .paths import absolute, find_location, folder_name, is_working_copy, own_folder, real
 from .rounds.launcher import require_layer
 from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
@@ -101,6 +101,7 @@ __all__ = [
     "known_options",
     "logger",
     "open_kernel",
+    "own_folder",
     "reachable",
     "real",
     "require",

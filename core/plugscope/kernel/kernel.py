@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Never, TypedDict, Unpack
 
 import anyio
@@ -100,7 +99,7 @@ class Kernel(Generic[Out]):
         self._settings: Settings = services[Settings]
         self._extension: Extension = services[Extension]
         self._locations: Locations = services[Locations]
-        self._ports = self._locations.ports
+        self._ports: dict[LocationRef, LocationPort] = self._locations.ports
         self._tasks = scope.child("locations", on_crash=_log_crash)
         self._running: ScopeMap[LocationRef, Running] = ScopeMap(
             self._tasks,
@@ -137,13 +136,13 @@ class Kernel(Generic[Out]):
     ) -> BaseHandle:
         """Start a Location, unless it is running, and return a handle on it.
 
-        Without a `directory`, it is in the data folder. Raises ConfigError or DuplicateId if it cannot open. A plugin
-        that fails does not stop it: see `plugin.list()`. A `config` or `trust` that is given stays until another is.
+        Without a `directory`, it has no files. With a `name`, the store knows it by that and its `workspace`, wherever
+        its directory is. A `config` or `trust` that is given stays until another is.
+
+        Raises ConfigError or DuplicateId if it cannot open. A plugin that fails does not stop it: see `plugin.list()`.
         """
         self._require_open()
-        data = Path(os.path.abspath(self._settings.data))
-        ref = LocationRef(data, workspace, project=data) if directory is None else find_location(directory, workspace)
-        trust = checked_trust(trust)
+        ref, trust = find_location(directory, workspace), checked_trust(trust)
         if (port := self._ports.get(ref)) is None:
             port = self._ports[ref] = LocationPort(ref, JournaledBus(ref), self._running, self._config, self._trust)
         before = (port.config, port.trust)

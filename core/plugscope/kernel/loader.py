@@ -28,6 +28,8 @@ class ConfigRequest:
     trust: bool | None
     seen: Seen
     """`seen.note(path)` each path before reading that or testing that it exists, so that a change to it is seen."""
+    own_files: bool = True
+    """Whether to read the Location's own files. Not if it has no directory, or stands in while they are mended."""
 
 
 @frozen

@@ -71,6 +71,8 @@ class LocationPort:
     config: Mapping[str, Any] | None = field(default=None, repr=SECRET)
     """Its own, which is laid over the Kernel's."""
     closed: bool = False
+    stands_in: bool = False
+    """Whether it is there to mend another's files, and so must not read them."""
     _served: set[str] = Factory(set)
 
     async def assemble(self, parent: Scope, shared: Mapping[Any, Any]) -> Running:
@@ -178,7 +180,8 @@ class LocationPort:
 
     def _load_config(self, extension: Extension, settings: Settings, seen: Seen) -> BaseConfig:
         inline = [each for each in (self._base_config, self.config) if each is not None]
-        return extension.load_config(ConfigRequest(self.ref, settings, inline, self.trust, seen))
+        own_files = self.ref.has_directory and not self.stands_in
+        return extension.load_config(ConfigRequest(self.ref, settings, inline, self.trust, seen, own_files))
 
     def _crashed(self, error: BaseException) -> None:
         logger(location=str(self.ref)).error("work crashed", exception=trace(error))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from plugscope_api import LocationRef
+from plugscope_api.location import Project
 
 
 def absolute(base: Path, written: str) -> Path:
@@ -29,10 +31,39 @@ def folder_name(*key: str | None) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
-def find_location(directory: str | os.PathLike[str], workspace: str | None) -> LocationRef:
-    """The Location of an existing directory. Its project is the Git root above it, or else itself."""
+def own_folder(data: Path, location: LocationRef) -> Path:
+    """The folder in `data` for what is kept for one Location and can be had again. Purging or moving it erases this."""
+    return data / "locations" / folder_name(location.place, location.workspace)
+
+
+def find_location(
+    directory: str | os.PathLike[str] | None, workspace: str | None, name: str | None = None
+) -> LocationRef:
+    """The Location of an existing directory, or of none. Its project is the Git root above it, or else itself."""
+    if not isinstance(name, str | None):
+        raise TypeError(f"a Location's `name` is text, not {name!r}")
+    if directory is None:
+        return LocationRef(workspace=workspace, name=name)
     path = Path(directory).expanduser().resolve()
     if not path.is_dir():
         raise NotADirectoryError(f"a Location is an existing directory, and {path} is not")
-    project = next(filter(is_working_copy, (path, *path.parents)), path)
-    return LocationRef(path, workspace, project=project)
+    root = next(filter(is_working_copy, (path, *path.parents)), path)
+    project = Project(root)
+    project.main = _main_working_copy(root)
+    return LocationRef(path, workspace, project=project, name=name)
+
+
+def _main_working_copy(root: Path) -> Path | None:
+    """That of a linked worktree. The repository has to link back, or any folder could claim to be part of it."""
+    with suppress(OSError, ValueError):
+        record = _linked(root / ".git")
+        if record.parts[-3:-1] == (".git", "worktrees") and _linked(record / "gitdir") == root / ".git":
+            return record.parents[2]
+    return None
+
+
+def _linked(file: Path) -> Path:
+    if not file.is_file():  # a pipe would never open
+        raise FileNotFoundError(file)
+    with file.open("rb") as opened:
+        return real(file.parent / os.fsdecode(opened.read(4096)).removeprefix("gitdir: ").rstrip("\n"))

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from plugscope.kernel import to_json
-from plugscope_api import HostClosed, StoreError, Unavailable
+from plugscope_api import HostClosed, NotGranted, StoreError, Unavailable
 
 from ..log import logger, trace
 
@@ -35,6 +35,8 @@ def refuse(error: Exception) -> Response:
     """The answer to all but an operation's typed errors. Only text that was written for a client reaches it."""
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, {**(error.headers or {})}
+    elif isinstance(error, NotGranted):
+        status, message, headers = 403, str(error), {}
     elif isinstance(error, HostClosed | Unavailable):
         status, message, headers = 503, str(error), {}
     else:

@@ -72,7 +72,9 @@ class Tenant:
             elif named is not None and (default is None or named != default.id):
                 self.require(f"agent:{named}")
         # An unlisted name is spent on the operator's key, and a replay's is a path.
-        if (model := arguments.get("model")) and await self.location.model.get(model.partition("#")[0]) is None:
-            self.require(f"model:{model}")
+        models = arguments.get("model") or ()
+        for model in [models] if isinstance(models, str) else models:
+            if await self.location.model.get(model.partition("#")[0]) is None:
+                self.require(f"model:{model}")
         if operation.runs:
             arguments["caller"] = self.caller

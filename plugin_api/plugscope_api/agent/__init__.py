@@ -4,6 +4,7 @@ from .agents import *
 from .command import *
 from .context import *
 from .explain import *
+from .grants import *
 from .integration import *
 from .mcp import *
 from .message import *
