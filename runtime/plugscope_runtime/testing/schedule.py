@@ -134,6 +134,8 @@ class _Run(Run):
         turns, seconds = chance.choice(_TURNS), chance.choice(_SECONDS) if chance.random() < 0.2 else 0
         seconds = seconds if seconds <= self._seconds_left else 0
         self._seconds_left -= seconds
+        if seconds:  # a busy machine may spend them on a single turn, and the seed would not repeat the run
+            turns = max(_TURNS)
         line = trail_of(suspended_frames(work)).origin(self.subject.ignore)
         return _Delay(turns, seconds, line or f"task {name_of(work)}")
 
