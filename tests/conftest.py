@@ -26,6 +26,8 @@ def home(tmp_path_factory, monkeypatch):
     for vendor in ("OPENAI", "ANTHROPIC", "OPENROUTER"):
         monkeypatch.delenv(f"{vendor}_API_KEY", raising=False)
         monkeypatch.delenv(f"{vendor}_BASE_URL", raising=False)
+    for name in [name for name in os.environ if name.startswith("OPENCODE_")]:
+        monkeypatch.delenv(name)
     return home
 
 

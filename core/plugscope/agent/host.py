@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Never, Unpack, cast
 from typing_extensions import TypeVar
 
 from plugscope.kernel import CommonOptions, Kernel, known_options, open_kernel, require_layer
-from plugscope_api import Answer, Location, Plugin, Question, Reject
+from plugscope_api import Answer, Location, LocationRef, Plugin, Question, Reject
 from plugscope_runtime import Layer
 
 from .extension import AGENT
@@ -26,7 +26,14 @@ class HostOptions(CommonOptions, total=False):
     ask: Callable[[Question], Answer | Reject | Awaitable[Answer | Reject]] | Literal["queue"] | None
     """Who answers permission questions. With nobody, ask means deny."""
     user_config: bool
-    """Whether to read the user's global config too, as the command line does."""
+    """Whether to read the user's and the machine's config too, and OpenCode's variables, as the command line does."""
+    project_config: bool
+    """With False, no file in a Location's folders or above them is read: no config, plugins, skills or AGENTS.md."""
+    recover: bool | Callable[[LocationRef], Awaitable[object]]
+    """Whether to run, unasked, the turns that no worker has, in the Locations that it has opened. By default, yes.
+
+    A function is also called with any other Location that has such a turn, and may open it.
+    """
 
 
 class Host(Kernel[Out]):

@@ -39,6 +39,14 @@ _STEPS = (
             for count in ("input", "output", "cache_read", "cache_write", "unpriced")
         ),
         "ALTER TABLE plugscope_sessions ADD COLUMN cost DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "DROP INDEX plugscope_sessions_by_parent",
+        "CREATE INDEX plugscope_sessions_by_parent ON plugscope_sessions (location, parent_id, created, id)",
+        "CREATE INDEX plugscope_sessions_by_owner ON plugscope_sessions (location, owner, parent_id, created, id)",
+        """CREATE TABLE plugscope_labels (
+            location TEXT NOT NULL, label TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, session_id TEXT NOT NULL,
+            PRIMARY KEY (location, label, created, session_id)
+        )""",
+        "CREATE INDEX plugscope_labels_by_session ON plugscope_labels (session_id)",
         "ALTER TABLE plugscope_turns ADD COLUMN spent_tokens BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE plugscope_turns ADD COLUMN spent_cost DOUBLE PRECISION DEFAULT 0",
         "ALTER TABLE plugscope_claims ADD COLUMN parent TEXT",

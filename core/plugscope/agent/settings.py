@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,8 @@ class HostSettings(Settings):
 
     ask: Callable[[Any], Any] | Literal["queue"] | None = None
     user_config: bool = False
+    project_config: bool = True
+    recover: bool | Callable[[LocationRef], Awaitable[object]] = True
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()

@@ -28,7 +28,7 @@ from .claims import Claim
 from .heartbeat import Heartbeat
 from .history import History, repairs
 from .loop import Loop, Services, name_defect
-from .records import load
+from .records import Request, load
 
 _AHEAD = "SELECT turn_id FROM plugscope_claims WHERE session_id = ? AND number < ? ORDER BY number DESC LIMIT 1"
 
@@ -65,6 +65,10 @@ class Turns:
         """Turns that are alive here, though their claim may have run out while the machine slept."""
         self._unrecorded: dict[str, Running] = {}
         """Turns that have ended here, but whose end the store would not take, as when the disk is full."""
+
+    def claim(self, turn: Turn, request: Request) -> Claim:
+        """A claim on a new turn, to `enqueue`."""
+        return Claim(self._database, turn, request)
 
     async def list(self, session_id: str) -> list[Turn]:
         """A session's turns, oldest first."""
