@@ -1,13 +1,12 @@
-"""Tools, their calls and results, and the hooks around a call."""
+"""Tools, and the hooks around their calls."""
 
 from __future__ import annotations
 
 import builtins
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, Literal, Never, Protocol, TypedDict, Unpack, cast, overload
+from typing import Any, Generic, Literal, Never, Protocol, Self, TypedDict, Unpack, overload
 
 from attrs import define, field, frozen, validators
 from typing_extensions import TypeVar
@@ -15,16 +14,29 @@ from typing_extensions import TypeVar
 from plugscope_runtime import Effect, Op, Scope
 
 from ..domain import BaseEditor, Domain, Editor
-from ..errors import Refusal
 from ..event import Event
 from ..hooks import Hook, HookPoint
 from ..operation import after_setup, remote
 from ..port import Registration
 from ..rpc import JsonSchema
-from ..secrets import DECLARED
 from ..surface import CustomDomain, Reader, Transformer
-from .message import CallStatus, Image
-from .permission import Access, Rule
+from .functions import fields_of
+from .message import CallStatus
+from .permission import Access
+from .tool_call import (
+    Blocked,
+    Data,
+    Denied,
+    InvalidInput,
+    InvalidOutput,
+    OnBehalf,
+    Origin,
+    ToolCall,
+    ToolError,
+    ToolResult,
+    UnknownTool,
+)
+from .tool_call import RequestKind as RequestKind
 
 __all__ = [
     "NAMESPACES", "TOOLS", "AfterTool", "BeforeTool", "Blocked", "Denied", "InvalidInput", "InvalidOutput", "Namespace",
@@ -34,161 +46,21 @@ __all__ = [
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=None)
-RequestKind = Literal["primary", "title", "compaction", "generate"]
+A = TypeVar("A")
+R = TypeVar("R")
 
-_NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_INPUT: JsonSchema = {"type": "object", "properties": {}, "additionalProperties": False}
 
-
-class ToolError(Refusal):
-    """A call did not give a result. The message goes to the model, so say what it can do about it."""
-
-    status: ClassVar[CallStatus] = "failed"
-
-
-class Blocked(ToolError):
-    """An `execute.before` hook refused the call, or a required plugin is not serving."""
-
-    status = "blocked"
-
-
-class UnknownTool(ToolError):
-    """There is no such tool, or the model was not offered it."""
-
-    status = "unknown"
-
-
-class InvalidInput(ToolError):
-    """The input is not JSON, or does not match the tool's schema."""
-
-    status = "invalid"
-
-
-class Denied(ToolError):
-    """A permission rule, or the person who was asked, refused the call."""
-
-    status = "denied"
-
-
-class InvalidOutput(ToolError):
-    """The tool ran, and what it returned does not match what it declared."""
-
-
-@frozen
-class ToolResult(Generic[Out]):
-    """What a tool returns.
-
-    `content` and `images` go to the model, `output` to programs. Without `content`, the model gets `output`.
-    """
-
-    content: str = ""
-    output: Out = field(default=cast("Any", None), metadata={DECLARED: True})
-    metadata: Mapping[str, Any] = _NOTHING
-    images: tuple[Image, ...] = ()
-
-
-@frozen
-class Origin:
-    """On whose behalf a call is made. `rules` are the session's; `ancestors` are the agents above a subagent.
-
-    `kind` says what a model is being asked for. A turn's steps, and their calls, are "primary".
-    """
-
-    session_id: str | None = None
-    message_id: str | None = None
-    agent: str | None = None
-    caller: Any = None
-    rules: tuple[Rule, ...] = ()
-    ancestors: tuple[str, ...] = ()
-    kind: RequestKind = "primary"
-
-
-class OnBehalf:
-    """Gives a call or a hook's event the most used fields of its `origin` as its own."""
-
-    __slots__ = ()
-    origin: Origin
-
-    @property
-    def session_id(self) -> str | None:
-        """The session, if it is part of one."""
-        return self.origin.session_id
-
-    @property
-    def message_id(self) -> str | None:
-        """The model's message, if it is part of a step."""
-        return self.origin.message_id
-
-    @property
-    def agent(self) -> str | None:
-        """The agent whose rules apply, if any."""
-        return self.origin.agent
-
-    @property
-    def caller(self) -> Any:
-        """The JSON value by which the embedder said who is asking."""
-        return self.origin.caller
-
-
-class ToolCall(OnBehalf, ABC):
-    """One call, as its tool sees it. `scope` closes when the tool returns. A plain tool should poll `cancelled`."""
-
-    __slots__ = ()
-    id: str
-    parent_id: str | None
-    scope: Scope
-    cancelled: bool
-
-    @abstractmethod
-    def progress(self, message: str = "", /, **metadata: Any) -> None:
-        """Tell subscribers how the call is going. It does not wait, and works from a plain tool's thread too."""
-
-    @abstractmethod
-    def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
-        """Call another tool, on the same behalf and the same versions, through all hooks and permissions."""
-
-
-_Returned = ToolResult[Out] | str
-_Execute = Callable[
-    [In, ToolCall],
-    _Returned[Out]
-    | Coroutine[Any, Any, _Returned[Out]]
-    | Generator[Op[Any, Scope], Any, _Returned[Out]]
-    | Effect[_Returned[Out], Any, Scope],
-]
+_Steps = Effect[A, Any, R] | Generator[Op[Any, R], Any, A]
+_Ready = Coroutine[Any, Any, A] | _Steps[A, Scope]
+"""What has yet to run, and needs no more than the call's Scope."""
+_Returned = ToolResult[Out] | str | Data
+_Execute = Callable[[In, ToolCall], _Returned[Out] | _Ready[_Returned[Out]]]
 _Resources = Callable[[In], Path | Iterable[str | Path | Access]]
 
 
-@frozen(kw_only=True)
-class Tool(Generic[In, Out]):
-    """A function that a model or a program can call.
-
-        tool = Tool(name="count", description="Counts words", input=Text, output=int, execute=count_words)
-        await ctx.tool.transform(lambda tools: tools.add(tool))
-
-    `input` and `output` are each an attrs class, a dataclass, a pydantic model or a JSON Schema.
-
-    Permission is asked for `action` (by default the id) on each of `resources(input)` (by default `*`).
-    """
-
-    name: str = field(validator=validators.matches_re(r"\S+"))
-    description: str = field(default="", validator=validators.instance_of(str))
-    input: type[In] | JsonSchema = _NO_INPUT
-    output: type[Out] | JsonSchema | None = None
-    execute: _Execute[In, Out] = field(validator=validators.is_callable())
-    namespace: str | None = None
-    action: str | None = None
-    resources: _Resources[In] | None = None
-    codemode: bool = True
-
-    @property
-    def id(self) -> str:
-        """Its namespace and name, joined by `_`."""
-        return f"{self.namespace}_{self.name}" if self.namespace else self.name
-
-
 class ToolFields(TypedDict, total=False):
-    """The fields that `ToolEditor.update` can change."""
+    """A Tool's fields, as keywords for `Tool.of` and `ToolEditor.update`."""
 
     name: str
     description: str
@@ -199,6 +71,102 @@ class ToolFields(TypedDict, total=False):
     action: str | None
     resources: _Resources[Any] | None
     codemode: bool
+    mutates: bool
+    timeout: float | None
+    cut: bool
+    resumable: bool
+
+
+@frozen(kw_only=True)
+class Tool(Generic[In, Out]):
+    """A function that a model or a program can call.
+
+        await ctx.tool.transform(lambda tools: tools.add(Tool.of(refund)))
+
+    `Tool.of` reads the fields off a function. The constructor takes them as they are, with a function of two arguments:
+
+        Tool(name="count", description="Counts words", input=Text, output=int, execute=count_words)
+    """
+
+    name: str = field(validator=validators.matches_re(r"\S+"))
+    description: str = field(default="", validator=validators.instance_of(str))
+    """What the model is told that it does."""
+    input: type[In] | JsonSchema = _NO_INPUT
+    """An attrs class, a dataclass, a pydantic model or a JSON Schema of an object. By default it takes nothing."""
+    output: type[Out] | JsonSchema | None = None
+    """As `input`, or any other JSON type. Without it, the tool gives only text."""
+    execute: _Execute[In, Out] = field(validator=validators.is_callable())
+    """A plain, async or effect function `(input, call)`. It returns its `output`, text, or a ToolResult."""
+    namespace: str | None = None
+    """The group that it is in, with which its id begins."""
+    action: str | None = None
+    """What permission is asked for. By default, its id."""
+    resources: _Resources[In] | None = None
+    """Gives what the action is on, from the checked input. By default that is `*`."""
+    codemode: bool = True
+    """Whether it joins the Code Mode catalog."""
+    mutates: bool = False
+    """Whether it changes what other calls may see. If so, it keeps its place among a reply's calls, and runs alone."""
+    timeout: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """The seconds that a call may run, in place of `Timeouts.tool`. `math.inf` is no limit."""
+    cut: bool = True
+    """Whether long text is cut for the model. A tool that pages or bounds its own results can say no."""
+    resumable: bool = False
+    """Whether a call may be stopped while a child session that it prompts waits for a person.
+
+    It is run again, with the same `call.id`, when that turn has ended, so it must find the child again.
+    """
+
+    @property
+    def id(self) -> str:
+        """Its namespace and name, joined by `_`."""
+        return f"{self.namespace}_{self.name}" if self.namespace else self.name
+
+    @overload
+    @staticmethod
+    def of(  # type: ignore[overload-overlap]
+        fn: Callable[..., ToolResult[A] | _Ready[ToolResult[A]]], /, **fields: Unpack[ToolFields]
+    ) -> Tool[Any, A]: ...
+    @overload
+    @staticmethod
+    def of(  # type: ignore[overload-overlap]
+        fn: Callable[..., _Ready[A]], /, **fields: Unpack[ToolFields]
+    ) -> Tool[Any, A]: ...
+    @overload
+    @staticmethod
+    def of(  # type: ignore[overload-overlap]
+        fn: Callable[..., _Steps[ToolResult[A], Scope | R]], /, **fields: Unpack[ToolFields]
+    ) -> Effect[Tool[Any, A], Never, R]: ...
+    @overload
+    @staticmethod
+    def of(  # type: ignore[overload-overlap]
+        fn: Callable[..., _Steps[A, Scope | R]], /, **fields: Unpack[ToolFields]
+    ) -> Effect[Tool[Any, A], Never, R]: ...
+    @overload
+    @staticmethod
+    def of(fn: Callable[..., A], /, **fields: Unpack[ToolFields]) -> Tool[Any, A]: ...
+    @staticmethod
+    def of(fn: Callable[..., Any], /, **fields: Unpack[ToolFields]) -> Any:
+        """The tool that calls a plain, async or effect function, or a bound method.
+
+            async def refund(order: int, cents: int, call: ToolCall) -> Receipt:
+                '''Refund part of an order.'''
+
+            tools.add(Tool.of(refund, timeout=30))
+
+        The name and description are the function's. The input has a field for each parameter, described by the
+        docstring, and the output is the return type. A `ToolCall` parameter is given the call. `fields` replace any of
+        that. Raises TypeError for a function that cannot be described.
+
+        For an effect that needs services, write `tool = yield from Tool.of(fn)` in setup. A type checker then counts
+        them among the plugin's.
+        """
+        return Tool(**fields_of(fn, fields))
+
+    def __iter__(self) -> Generator[Never, Any, Self]:
+        """Lets a setup `yield from` it. See `of`."""
+        return self
+        yield
 
 
 class ToolEditor(BaseEditor[Tool[Any, Any]]):

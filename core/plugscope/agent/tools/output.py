@@ -12,7 +12,7 @@ import anyio
 from attrs import evolve
 
 from plugscope.kernel import Mismatch, Schema, encode, strip_secrets, to_data
-from plugscope_api import InvalidOutput, ToolError, ToolResult
+from plugscope_api import File, Image, InvalidOutput, ToolError, ToolResult
 
 from ..config import Config
 
@@ -23,10 +23,11 @@ _DAY = 24 * 3600
 
 def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[Any]:
     """What a tool returned, as a ToolResult that has content. Raises InvalidOutput."""
-    result = ToolResult(returned) if isinstance(returned, str) else returned
-    if not isinstance(result, ToolResult) or not isinstance(result.content, str):
+    result = returned if isinstance(returned, ToolResult) else _as_result(returned, schema)
+    if result is None or not isinstance(result.content, str):
         raise InvalidOutput(
-            f"{tool} must return text, or a ToolResult: with text as its `content=`, and data as its `output=`"
+            f"{tool} must return text, the `output=` that its Tool declares, "
+            "or a ToolResult: with text as its `content=`, and data as its `output=`"
         )
     try:
         if schema is not None:
@@ -37,9 +38,21 @@ def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[An
             raise InvalidOutput(f"{tool} returned an output but declares none: give the Tool an `output=` schema")
         if result.metadata and len(encode(result.metadata)) > MAX_METADATA_BYTES:
             result = evolve(result, metadata={"dropped": f"over {MAX_METADATA_BYTES >> 10} KiB"})
+        elif result.metadata:  # as it is stored
+            result = evolve(result, metadata=to_data(strip_secrets(result.metadata)))
     except Mismatch as error:
         raise InvalidOutput(f"{tool} returned something other than it declares: {error}") from None
     return result
+
+
+def _as_result(returned: object, schema: Schema | None) -> ToolResult[Any] | None:
+    if isinstance(returned, str):
+        return ToolResult(returned, returned if schema is not None and schema.accepts(returned) else None)
+    if schema is not None:
+        return ToolResult(output=returned)
+    if isinstance(returned, Image):
+        return ToolResult(images=(returned,))
+    return ToolResult(files=(returned,)) if isinstance(returned, File) else None
 
 
 def fits(text: str, config: Config) -> bool:

@@ -81,6 +81,12 @@ class ToolPath:
             ),
         )
 
+    def changes(self, tool: str) -> bool:
+        """Whether a tool's calls change things, and so keep their place among those of a reply."""
+        lease = self._registry.parent()
+        record = (self._registry.current if lease is None else lease.generation)[TOOLS].records.get(tool)
+        return record is not None and record.mutates
+
     async def run(
         self, tool: str, input: Any, origin: Origin, id: str | None = None, *, whole: bool = False
     ) -> ToolResult[Any]:
@@ -147,7 +153,7 @@ class ToolPath:
             call.lease = lease
             input = await self._admit(entry, event.input, call)
             if stored := stored_call.get():
-                await stored.begin(call.id, resumable=False)
+                await stored.begin(call.id, resumable=entry.record.resumable)
             result = error = None
             try:
                 result = checked(name, await self._execute(entry, input, call), entry.prepared.output)
@@ -166,7 +172,7 @@ class ToolPath:
             raise error
         config = config_in(registry.current)
         assert result is not None
-        if not whole and not fits(result.content, config):
+        if entry.record.cut and not whole and not fits(result.content, config):
             result = evolve(result, content=await self._cut(result.content, config))
         return result
 

@@ -39,6 +39,10 @@ class Schema:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
+    def accepts(self, data: Any) -> bool:
+        """Whether JSON data matches."""
+        return self._valid(data)
+
     def check(self, data: Any) -> None:
         """Raise Mismatch unless JSON data matches."""
         if not self._valid(data):

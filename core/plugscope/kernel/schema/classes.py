@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -22,10 +23,15 @@ def describe(kind: Any) -> Json:
         schema = kind.model_json_schema()
         closed = kind.model_config.get("extra") is None
     else:
+        models: Json = {}
         try:
-            schema, closed = msgspec.json.schema(kind, schema_hook=_path_schema), True
+            schema, closed = msgspec.json.schema(kind, schema_hook=partial(_foreign_schema, models)), True
         except TypeError as error:
             raise TypeError(f"{error}. Fields need JSON types; give a default that is not JSON by a factory.") from None
+        if twins := models.keys() & schema.get("$defs", ()):
+            raise TypeError(f"two classes are named {min(twins)}: rename one")
+        if models:
+            schema["$defs"] = {**schema.get("$defs", {}), **models}
     for part in _objects(schema) if closed else ():
         part.setdefault("additionalProperties", False)  # or a misspelt optional field would be dropped without a word
     with suppress(NameError):  # pydantic can resolve names that we cannot; it is not the marks that bind
@@ -72,7 +78,17 @@ def _objects(schema: Json) -> Iterator[Json]:
     return (part for part in (schema, *schema.get("$defs", {}).values()) if "properties" in part)
 
 
-def _path_schema(kind: Any) -> Json:
+def _foreign_schema(models: Json, kind: Any) -> Json:
+    """The schema of what msgspec does not know. A pydantic model's own definitions go in `models`."""
+    if hasattr(kind, "model_json_schema"):
+        schema: Json = kind.model_json_schema()
+        definitions = schema.pop("$defs", {})
+        if "$ref" not in schema:
+            definitions[kind.__name__], schema = schema, {"$ref": f"#/$defs/{kind.__name__}"}
+        for name, definition in definitions.items():
+            if models.setdefault(name, definition) != definition:
+                raise TypeError(f"two classes are named {name}: rename one")
+        return schema
     if not (isinstance(kind, type) and issubclass(kind, PurePath)):
         raise NotImplementedError
     return {"type": "string"}

@@ -122,8 +122,10 @@ def _is_plain(kind: Any) -> bool:
 
 def _read(data: Any, kind: Any) -> Any:
     # Lax, since JSON Schema counts 1.0 as an integer; the schema has already ruled out every other coercion.
-    return msgspec.convert(data, kind, strict=False, str_keys=True, dec_hook=_path)
+    return msgspec.convert(data, kind, strict=False, str_keys=True, dec_hook=_foreign)
 
 
-def _path(kind: Any, data: Any) -> Any:
+def _foreign(kind: Any, data: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return _build_model(kind, data)
     return kind(data) if isinstance(kind, type) and issubclass(kind, PurePath) else data

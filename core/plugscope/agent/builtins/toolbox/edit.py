@@ -45,6 +45,7 @@ async def plugin(ctx: Context) -> None:
         action="edit",
         resources=lambda input: [locate(ctx.location, input.path)],
         codemode=False,
+        mutates=True,
     )
     await ctx.tool.transform(lambda tools: tools.add(tool))
 

@@ -102,5 +102,6 @@ async def plugin(ctx: Context) -> None:
         execute=shell,
         resources=resources,
         codemode=False,
+        mutates=True,
     )
     await ctx.tool.transform(lambda tools: tools.add(tool))
