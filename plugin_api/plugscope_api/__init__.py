@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from .action import *
 from .activation import *
 from .context import *
+from .deadlines import *
 from .domain import *
 from .errors import *
 from .event import *

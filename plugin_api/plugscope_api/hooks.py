@@ -34,17 +34,30 @@ class HookPoint(Generic[Ev, E_co]):
         result = await run(here.fire(INCOMING, Message("hi")))      # in the application: Result[Message, Spam]
 
     A hook may refuse the operation by raising one of `errors`. Any other exception is a defect of its plugin, and stops
-    the operation too, unless the point only `observes`: then it is logged, and the other hooks still run.
+    the operation too, unless the point only `observes`: then it is logged, and the other hooks still run. The same
+    goes for a hook that outlasts `Timeouts.hook`.
     """
 
     name: str
+    """What status, logs and traces call it. Points are told apart by identity, not by name."""
     event: type[Ev]
+    """The class of what its hooks are given."""
     errors: tuple[type[Exception], ...]
+    """What a hook may raise to refuse."""
     observes: bool
+    """Whether its hooks only look on, so that one that fails stops nothing."""
+    check: Callable[[Ev], object] | None
+    """Called on the event after each hook. What it raises is that hook's, so a wrong value names its plugin."""
 
     @overload
     def __init__(
-        self: HookPoint[Ev2, Never], name: str, event: type[Ev2], errors: tuple[()] = (), observes: bool = False
+        self: HookPoint[Ev2, Never],
+        name: str,
+        event: type[Ev2],
+        errors: tuple[()] = (),
+        observes: bool = False,
+        *,
+        check: Callable[[Ev2], object] | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -53,6 +66,8 @@ class HookPoint(Generic[Ev, E_co]):
         event: type[Ev2],
         errors: tuple[type[E1], type[E2]],
         observes: bool = False,
+        *,
+        check: Callable[[Ev2], object] | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -61,12 +76,22 @@ class HookPoint(Generic[Ev, E_co]):
         event: type[Ev2],
         errors: tuple[type[E1], type[E2], type[E3]],
         observes: bool = False,
+        *,
+        check: Callable[[Ev2], object] | None = None,
     ) -> None: ...
     @overload
     def __init__(
-        self: HookPoint[Ev2, E1], name: str, event: type[Ev2], errors: tuple[type[E1], ...], observes: bool = False
+        self: HookPoint[Ev2, E1],
+        name: str,
+        event: type[Ev2],
+        errors: tuple[type[E1], ...],
+        observes: bool = False,
+        *,
+        check: Callable[[Ev2], object] | None = None,
     ) -> None: ...
-    def __init__(self, name: str, event: Any, errors: tuple[Any, ...] = (), observes: bool = False) -> None:
+    def __init__(
+        self, name: str, event: Any, errors: tuple[Any, ...] = (), observes: bool = False, *, check: Any = None
+    ) -> None:
         if not isinstance(errors, tuple):
             raise TypeError(f"the errors of {name} are a tuple of exception classes, as in `errors=(Spam,)`")
-        self.__attrs_init__(name, event, errors, observes)
+        self.__attrs_init__(name, event, errors, observes, check)

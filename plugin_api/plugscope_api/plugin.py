@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, overload
 from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
 
-from plugscope_runtime import Layer, Op, Scope
+from plugscope_runtime import Effect, Layer, Op, Scope
 from plugscope_runtime.lowlevel import has_plain_yield
 
 from .secrets import SECRET
@@ -165,7 +165,11 @@ class Decorator(Generic[Options, Out, R]):
 
     @overload
     def __call__(
-        self, setup: Callable[[Context[Options]], Coroutine[Any, Any, Callable[[], object] | None]], /
+        self,
+        setup: Callable[
+            [Context[Options]], Coroutine[Any, Any, Callable[[], object] | Effect[object, Any, Scope | Out] | None]
+        ],
+        /,
     ) -> Plugin[R]: ...
     @overload
     def __call__(self, setup: Callable[[Context[Options]], Iterable[Op[Any, Scope | Out]]], /) -> Plugin[R]: ...

@@ -129,7 +129,7 @@ def test_status_says_each_thing_once_and_shows_a_logged_traceback_as_lines(tmp_p
     done = cli("status", cwd=tmp_path / "project")
     assert (done.stdout + done.stderr).count("held back until") == 1
     assert "`plugscope trust`" in done.stdout and "query.ts" in done.stdout
-    assert done.stderr.startswith("messy: cleanup failed\nTraceback")
+    assert done.stderr.startswith("messy: cleanup failed\n  revision: 1\nTraceback")
     assert done.stderr.count('File "') == 1  # none of the host's own frames
 
 

@@ -6,6 +6,7 @@ plugin_port, operations       what a plugin's Context asks for; finding who serv
 rpc, explain                  the two built-in plugins
 rounds                        starts, replaces and stops plugins, a family at a time
 state                         versions, generations, leases, hooks and events
+monitor                       what is running: traces, deadlines, stalls
 sources, config, loader       where plugins come from, and importing them
 storage, journal              what is kept in the store
 schema, wire                  checking data, and records as JSON
@@ -22,6 +23,7 @@ from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest
 from .location import Locations
+from .monitor import Activities, Activity, Attributes, Metric, Monitor, Span, Telemetry, current_ids
 from .opening import known_options, open_kernel
 from .paths import absolute, find_location, folder_name, is_working_copy, own_folder, real
 from .rounds.launcher import require_layer
@@ -45,6 +47,9 @@ __all__ = [
     "CONFIG",
     "MAX_BYTES",
     "VERSION",
+    "Activities",
+    "Activity",
+    "Attributes",
     "BaseConfig",
     "CommonOptions",
     "ConfigRequest",
@@ -63,8 +68,10 @@ __all__ = [
     "Lease",
     "Lifecycle",
     "Locations",
+    "Metric",
     "Mismatch",
     "MissingExtra",
+    "Monitor",
     "Namespaces",
     "NoPlugin",
     "PluginEntry",
@@ -77,13 +84,16 @@ __all__ = [
     "Selector",
     "Settings",
     "Snapshots",
+    "Span",
     "Table",
+    "Telemetry",
     "Timeouts",
     "Values",
     "Watcher",
     "Wording",
     "Work",
     "absolute",
+    "current_ids",
     "current_lease",
     "decode",
     "encode",

@@ -25,8 +25,9 @@ from plugscope_api.operation import Operation
 from plugscope_api.port import Callback, View
 from plugscope_api.surface import action
 from plugscope_runtime import MissingService, Scope
-from plugscope_runtime.lowlevel import name_of
+from plugscope_runtime.lowlevel import is_pending, name_of
 
+from .monitor import Untraced
 from .operations import Operations, emit_own
 from .state.events import EVENTS, EventBus, Stream
 from .state.generation import Table
@@ -105,7 +106,7 @@ class VersionPort:
         self._open()
         emit_own(self._events, event)
 
-    async def hook(self, point: HookPoint[Any], fn: Callback, line: Line) -> _Registration:
+    async def hook(self, point: HookPoint[Any], fn: Callback, line: Line) -> Registered:
         return self._register(Handler(self._open(), point, fn, line))
 
     async def transform(self, domain: Domain[Any, Any], fn: Callback, line: Line) -> Registration:
@@ -122,29 +123,28 @@ class VersionPort:
         async def deliver() -> None:
             async for event in stream:
                 try:
-                    if not isinstance(event, Gap):
-                        await version.call(handler, event)
-                    elif on_gap is not None:
-                        await version.call(on_gap, event)
-                    else:
-                        version.log.warning("subscriber fell behind", missed=event.missed)
+                    if (fn := on_gap if isinstance(event, Gap) else handler) is None:
+                        version.log.warning("subscriber fell behind", missed=getattr(event, "missed", 0))
+                    elif is_pending(handling := version.call_plain(fn, event)):
+                        with Untraced(version.activities, "subscriber", event.type, version):
+                            await version.finish(handling)
                 except Exception as error:  # one bad event should not end the subscription
                     version.log.error("subscriber crashed", type=event.type, exception=trace(error))
 
         version.add_delivery(stream, deliver)
-        return _Registration(self, stream.discard)
+        return Registered(self, stream.discard)
 
     async def background(self, fn: Callable[[], object]) -> Registration:
-        return _Registration(self, self._open().add_background(fn))
+        return Registered(self, self._open().add_background(fn))
 
     async def _listen(self, kind: Any, line: Line) -> Stream:
         stream = Stream(kind, lambda _: registration.undo())
-        registration: _Registration = await self.hook(EVENTS, stream.offer, line)
+        registration: Registered = await self.hook(EVENTS, stream.offer, line)
         return stream
 
-    def _register(self, registered: Transform | Handler) -> _Registration:
+    def _register(self, registered: Transform | Handler) -> Registered:
         self._registry.register(registered)
-        return _Registration(self, partial(self._registry.dispose, registered))
+        return Registered(self, partial(self._registry.dispose, registered))
 
     def _open(self) -> Version:
         version = self._version
@@ -160,7 +160,9 @@ class VersionPort:
             raise NotReady(f"{version.id} called {what} in cleanup, when it is no longer serving.")
 
 
-class _Registration:
+class Registered:
+    """Implements `Registration`."""
+
     __slots__ = ("_port", "_undo")
 
     def __init__(self, port: VersionPort, undo: Callable[[], None]) -> None:

@@ -34,6 +34,12 @@ class Timeouts:
     """For running work to end by itself when the Kernel closes."""
     idle: float = 900
     """Before an unused Location is evicted."""
+    hook: float = 300
+    """For an async hook. Time spent waiting for a person does not count."""
+    tool: float = 1800
+    """For a tool call, unless its Tool says otherwise. Time spent waiting for a person does not count."""
+    stall: float = 1
+    """Before a blocked event loop is reported. With `math.inf` it is not watched, and no thread is started."""
     claim: float = 15
     """For a worker to renew its claim on a turn, before another may take the turn over."""
 

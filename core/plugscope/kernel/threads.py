@@ -6,13 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
-from threading import Thread
+from threading import Thread, get_ident
+from types import SimpleNamespace
 from typing import TypeVar
 
 import anyio.lowlevel
 import anyio.to_thread
 from anyio._core._eventloop import claim_worker_thread
 
+from plugscope_api.deadlines import current_activity
 from plugscope_runtime.lowlevel import running_trio
 
 A = TypeVar("A")
@@ -21,12 +23,15 @@ A = TypeVar("A")
 async def run_in_thread(fn: Callable[[], A], name: str) -> Future[A]:
     """Call `fn` in a daemon thread, and give how that ended. Cancelling this leaves the thread to itself."""
     outcome: Future[A] = Future()
+    activity = current_activity.get() or SimpleNamespace()
 
     def attempt() -> None:
+        activity.thread = get_ident()
         try:
             outcome.set_result(fn())
         except BaseException as error:  # here even a cancellation or SystemExit is the plugin's own
             outcome.set_exception(error)
+        activity.thread = None
 
     if running_trio():
         await anyio.to_thread.run_sync(attempt, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

@@ -12,8 +12,10 @@ from plugscope_api.activation import Phase
 from plugscope_api.services import Provided, offered_by, uses_in
 from plugscope_api.surface import surfaces_of
 from plugscope_runtime import Environment, Layer, Scope
-from plugscope_runtime.lowlevel import is_interruption
+from plugscope_runtime.lowlevel import is_interruption, is_pending
 
+from ..monitor import Activities, Activity
+from ..plugin_port import Registered
 from ..schema import Mismatch, Schemas, to_data
 from ..settings import VERSION, Timeouts
 from ..sources import BadEntry, Candidate
@@ -61,12 +63,12 @@ class Launcher:
     alive: dict[str, list[Version]] = Factory(dict)
     """The versions of each plugin that have not closed, oldest first."""
 
-    async def prepare(self, candidate: Candidate, revision: int) -> Launch:
+    async def prepare(self, candidate: Candidate, revision: int, activities: Activities) -> Launch:
         """All that can refuse a version before anything is acquired or stopped for it. Raises StartError."""
         options, plugin = self._check(candidate), candidate.plugin
         assert plugin is not None
         services = self.services[candidate.origin]
-        version = Version(candidate, revision, services, self.scope, self.events, self.timeouts, self._forget)
+        version = Version(candidate, revision, services, self.scope, self.events, activities, self._forget)
         self.alive.setdefault(version.id, []).append(version)
         launch = Launch(version, self.make_context(version, options))
         try:
@@ -102,23 +104,8 @@ class Launcher:
     async def _run_setup(self, launch: Launch) -> None:
         version = launch.version
         try:
-            if version.providers:
-                _inject(version, {Provided: {key: each.provided[key] for key, each in version.providers.items()}})
-            if launch.layer is not None:
-                _inject(version, (await version.call(launch.layer.acquire)).table)
-            if launch.provides is not None:
-                _inject(version, built := (await version.call(launch.provides.acquire)).table)
-                version.provided = {key: built[key] for key in version.offers}
-            launch.phase = "setup"
-            assert version.candidate.plugin is not None
-            cleanup = await version.call(version.candidate.plugin.setup, launch.ctx)
-            if callable(cleanup):
-                await version.call(version.scope.defer, cleanup)
-            elif cleanup is not None:
-                raise TypeError(
-                    f"setup returned a {type(cleanup).__name__}, and may return only a cleanup function. "
-                    f"Register hooks on ctx: `await {_hook_example(launch.ctx)}`."
-                )
+            with Activity(version.activities, "setup", version.id, version):
+                await _set_up(launch)
         except BaseException as error:
             launch.error = error
             if is_interruption(error):
@@ -163,6 +150,29 @@ def require_layer(given: object) -> AnyLayer:
             f"expected a Layer, not {type(given).__name__}: make one with `layer(Key).value(v)` or `.build(effect)`"
         )
     return given
+
+
+async def _set_up(launch: Launch) -> None:
+    version = launch.version
+    if version.providers:
+        _inject(version, {Provided: {key: each.provided[key] for key, each in version.providers.items()}})
+    if launch.layer is not None:
+        _inject(version, (await version.call(launch.layer.acquire)).table)
+    if launch.provides is not None:
+        _inject(version, built := (await version.call(launch.provides.acquire)).table)
+        version.provided = {key: built[key] for key in version.offers}
+    launch.phase = "setup"
+    assert version.candidate.plugin is not None
+    cleanup = await version.call(version.candidate.plugin.setup, launch.ctx)
+    while is_pending(cleanup):  # an async setup that returns an Effect means it to be run
+        cleanup = await version.finish(cleanup)
+    if callable(cleanup):
+        await version.call(version.scope.defer, cleanup)
+    elif cleanup is not None and not isinstance(cleanup, Registered):
+        raise TypeError(
+            f"setup returned a {type(cleanup).__name__}, and may return only a cleanup function. "
+            f"Register hooks on ctx: `await {_hook_example(launch.ctx)}`."
+        )
 
 
 def _layer_of(given: object, ctx: BaseContext[Any]) -> AnyLayer:

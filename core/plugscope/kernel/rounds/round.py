@@ -103,7 +103,7 @@ class Round:
         revision = revision or self._lineup.next_revision(move.id)
         move.revision = move.revision or revision
         try:
-            move.launch = await self._launcher.prepare(candidate, revision)
+            move.launch = await self._launcher.prepare(candidate, revision, self._registry.activities)
         except StartError as error:
             return error.failure(candidate, revision)
         move.take_aim(move.launch.version)

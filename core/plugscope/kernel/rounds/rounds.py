@@ -103,6 +103,9 @@ class Rounds:
         self._next: Request | None = None
         self._writer: Fiber[None, Any] | None = None
         self._holding = self._failed_to_open = False
+        if registry.unmonitored:
+            registry.activities.monitor.timeouts = launcher.timeouts
+            scope.spawn(registry.activities.monitor.timer.run)
         scope.defer(self._close)
 
     @implementation()

@@ -6,38 +6,51 @@ from collections.abc import Generator, Iterable
 from types import coroutine
 from typing import Any
 
-import anyio
-
 from plugscope.log import trace
-from plugscope_api import HookPoint, PluginDefect, Refusal
-from plugscope_runtime.lowlevel import is_interruption
+from plugscope_api import HookPoint, HookTimedOut, PluginDefect, Refusal
+from plugscope_runtime.lowlevel import is_interruption, is_pending
 
+from ..monitor import Activities, Activity, Deadline, current_ids
 from .version import Handler
 
 
 @coroutine
-def run_hooks(point: HookPoint[Any], handlers: Iterable[Handler], event: object) -> Generator[Any, Any, None]:
+def run_hooks(
+    point: HookPoint[Any], handlers: Iterable[Handler], event: object, activities: Activities, seconds: float | None
+) -> Generator[Any, Any, None]:
     """Run each hook in turn, as its own plugin. Raises a refusal or a defect, unless the point only observes."""
-    for handler in handlers:
+    monitor, check, remaining = activities.monitor, point.check, iter(handlers)
+    while True:  # again only after an observer has failed
+        deadline = Deadline(monitor.timer, monitor.timeouts.hook if seconds is None else seconds)
         try:
-            result = yield from handler.owner.call(handler.fn, event)
-            if result is not None and isinstance(result, Exception):  # ignored, it would let everything through
-                raise TypeError(f"a hook returned a {type(result).__name__}: raise it instead")
+            with deadline:
+                for handler in remaining:
+                    result = handler.owner.call_plain(handler.fn, event)
+                    if result is not None:
+                        if is_pending(result):
+                            with Activity(activities, "hook", point.name, handler.owner) as activity:
+                                deadline.start(activity)
+                                result = yield from handler.owner.finish(result)
+                            if activity.overdue:  # it swallowed its cancellation, and has checked nothing
+                                break
+                        if isinstance(result, Exception):  # ignored, it would let everything through
+                            raise TypeError(f"a hook returned a {type(result).__name__}: raise it instead")
+                    if check is not None:
+                        check(event)
+                else:
+                    return
+            raise HookTimedOut(f"{handler.owner.id} took over {deadline.seconds:g} s, waiting at {deadline.line}")
         except BaseException as error:
-            if isinstance(error, (*point.errors, GeneratorExit)) or is_interruption(error):
+            refused = isinstance(error, point.errors) and not isinstance(error, HookTimedOut)
+            if refused or isinstance(error, GeneratorExit) or is_interruption(error):
                 raise
             if not point.observes:
                 raise _as_defect(point, handler, error)  # noqa: B904
-            handler.owner.log.error("hook crashed", hook=point.name, exception=trace(error))
-
-
-async def run_hooks_within(seconds: float, point: HookPoint[Any], handlers: Iterable[Handler], event: object) -> None:
-    """As `run_hooks`, but a hook that takes longer than this is cancelled, and the next one runs."""
-    for handler in handlers:
-        with anyio.move_on_after(seconds) as patience:
-            await run_hooks(point, [handler], event)
-        if patience.cancelled_caught:
-            handler.owner.log.error("hook cancelled", hook=point.name, reason=f"it took over {seconds:g} s")
+            log = handler.owner.log.bind(hook=point.name, **current_ids())
+            if isinstance(error, HookTimedOut):
+                log.error("hook cancelled", reason=str(error))
+            else:
+                log.error("hook crashed", exception=trace(error))
 
 
 def _as_defect(point: HookPoint[Any], handler: Handler, error: BaseException) -> BaseException:

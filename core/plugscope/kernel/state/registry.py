@@ -11,10 +11,12 @@ from plugscope_api import DomainChanged, HookPoint, HostClosed, PluginDegraded, 
 from plugscope_runtime import uninterruptible, wait
 from plugscope_runtime.lowlevel import CountedScope
 
+from ..monitor import Activities, Monitor
+from ..settings import Timeouts
 from .builder import Builder, Draft, Prepare
 from .events import EVENTS, EventBus
 from .generation import AnyDomain, Generation, Table
-from .hooks import run_hooks, run_hooks_within
+from .hooks import run_hooks
 from .lease import Gate, Lease, current_lease
 from .version import Handler, Transform, Version
 
@@ -25,7 +27,9 @@ Needs = Callable[[Generation], Collection[Version]]
 class Registry:
     """The `current` generation of a Location, and the old ones that work still holds."""
 
-    def __init__(self, events: EventBus, prepare: Prepare) -> None:
+    def __init__(self, events: EventBus, prepare: Prepare, monitor: Monitor | None = None) -> None:
+        self.activities = Activities(monitor or Monitor(Timeouts()), events.location)
+        self.unmonitored = monitor is None
         self.current = Generation()
         self.current.users = CountedScope("generation 0")
         self.draft: Callable[[], tuple[Sequence[Version], Mapping[AnyDomain, Table]]] | None = None
@@ -71,7 +75,8 @@ class Registry:
     def fire(self, point: HookPoint[Ev], event: Ev, *, seconds: float | None = None) -> Awaitable[Ev]:
         """Run the newest generation's hooks, whatever the caller's lease: old rules never apply.
 
-        With `seconds`, each hook has so long, and runs though the caller is cancelled. That is for observers.
+        With `seconds`, each hook has so long in place of `Timeouts.hook`, and runs though the caller is cancelled.
+        That is for observers.
         """
         firing = self._fire(point, event, seconds)
         return firing if seconds is None else uninterruptible(wait(firing))
@@ -85,10 +90,7 @@ class Registry:
             generation.users.hold()
             try:  # what a hook calls is nested work, and sees what the caller does
                 with Lease(self.gate, generation if parent is None else parent.generation, parent, versions):
-                    if seconds is None:
-                        await run_hooks(point, handlers, event)
-                    else:
-                        await run_hooks_within(seconds, point, handlers, event)
+                    await run_hooks(point, handlers, event, self.activities, seconds)
             finally:
                 generation.users.release()
         return event

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, S
 from contextvars import copy_context
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from types import CoroutineType, coroutine
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -33,7 +34,7 @@ from plugscope_runtime.lowlevel import (
 )
 
 from ..graphs import reachable
-from ..settings import Timeouts
+from ..monitor import Activities, Activity, Untraced
 from ..sources import Candidate
 from .events import EventBus, Stream
 
@@ -109,13 +110,15 @@ class Version:
         services: Mapping[Any, Any],
         parent: Scope,
         events: EventBus,
-        timeouts: Timeouts,
+        activities: Activities,
         on_closed: Callable[[Version], None],
     ) -> None:
         self.id = candidate.id
         self.candidate = candidate
         self.revision = revision
         self.location = events.location
+        self.activities = activities
+        self._timeouts = timeouts = activities.monitor.timeouts
         self.state: Literal["starting", "serving", "retired", "closing", "closed"] = "starting"
         self.scope = parent.child(self.id, deadline=timeouts.cleanup, on_crash=self._crashed)
         self.environment = Environment(services, self.scope)
@@ -141,7 +144,6 @@ class Version:
         """Counts its users, from the first one on. Most versions never have any."""
 
         self._events = events
-        self._timeouts = timeouts
         self._on_closed = on_closed
         self._context = copy_context()
         self._published, self._closed = Latch(), Latch()
@@ -164,11 +166,15 @@ class Version:
         """Whether it has begun to close, so that none of its callbacks may be called."""
         return self.state in ("closing", "closed") or (self.users is not None and self.users.closing)
 
+    def wrote(self, file: str) -> bool:
+        """Whether a source file is its plugin's own."""
+        return (home := self.candidate.home) is not None and Path(file).is_relative_to(home)
+
     @coroutine
     def call(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Generator[Any, Any, Any]:
         """Run a plain, coroutine or generator function of the plugin's, with its services and Scope, not the caller's.
 
-        Every setup, transform, hook, handler and tool is called from here.
+        Every setup, transform, hook, handler and tool is called from here, or from `call_plain`.
         """
         token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
         dropped_before = last_dropped.get()
@@ -179,9 +185,8 @@ class Version:
             elif result is not None and is_pending(result):
                 result = yield from steps(result)
         except (SystemExit, asyncio.CancelledError) as error:
-            if is_interruption(error) and is_being_cancelled():
-                raise
-            raise PluginDefect(f"{self.id} raised {error!r}") from error  # it would stop the host, or pass for a cancel
+            self._refuse(error)
+            raise
         finally:
             ambient.reset(token)
             if (dropped := last_dropped.get()) is not dropped_before:
@@ -192,9 +197,24 @@ class Version:
 
     def call_plain(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Any:
         """As `call`, from code that cannot suspend. What `fn` returns is given as it is, though it has yet to run."""
-        returned = []
-        next(self.call(lambda: returned.append(fn(*args)), scope=scope), None)
-        return returned[0]
+        token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
+        dropped_before = last_dropped.get()
+        try:  # not through `call`, since a generator would be half the cost of a plain hook
+            result = fn(*args)
+        except (SystemExit, asyncio.CancelledError) as error:
+            self._refuse(error)
+            raise
+        finally:
+            ambient.reset(token)
+            if (dropped := last_dropped.get()) is not dropped_before:
+                last_dropped.set(dropped_before)
+        if dropped is not dropped_before and dropped is not None:
+            raise dropped
+        return result
+
+    def finish(self, pending: object) -> Any:
+        """Run what a function of the plugin's returned, if that `is_pending`."""
+        return self.call(_itself, pending)
 
     def hold(self) -> None:
         """Count one more user."""
@@ -226,7 +246,8 @@ class Version:
             await self._published.wait()
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self.state == "serving":
-                await self.call(fn)
+                with Untraced(self.activities, "background", name_of(fn), self):
+                    await self.call(fn)
 
         return self._spawn(name_of(fn), run, self._background, run).interrupt
 
@@ -249,12 +270,13 @@ class Version:
         await self._deliver_last_events()
         errors: tuple[BaseException, ...] = ()
         try:
-            await self.scope.close(None if cause is None else Crashed(cause))
+            with Activity(self.activities, "cleanup", self.id, self):
+                await self.scope.close(None if cause is None else Crashed(cause))
         except BaseException as error:
             errors = tuple(error.exceptions) if isinstance(error, BaseExceptionGroup) else (error,)
         self.state = "closed"
         for each in errors:
-            self.log.error("cleanup failed", exception=trace(each))
+            self.log.error("cleanup failed", revision=self.revision, exception=trace(each))
         if self.has_run and self._events.heard:
             self._events.emit(PluginClosed(self.location, self.id, self.revision, errors))
         self._closed.set()
@@ -266,6 +288,11 @@ class Version:
             provider.dependants.pop(self, None)
             provider.release()
         return errors
+
+    def _refuse(self, error: BaseException) -> None:
+        """Raise a defect in place of what would stop the host, or pass for a cancellation."""
+        if not (is_interruption(error) and is_being_cancelled()):
+            raise PluginDefect(f"{self.id} raised {error!r}") from error
 
     def _count_users(self) -> CountedScope:
         users = CountedScope(f"the users of {self.id}")
@@ -281,6 +308,7 @@ class Version:
         self, name: str, run: Callable[[], Awaitable[object]], tasks: dict[Any, Fiber[Any, Any]], key: object
     ) -> Fiber[Any, Any]:
         async def task() -> None:
+            self.activities.monitor.detach()
             try:
                 await run()
             finally:
@@ -308,7 +336,7 @@ class Version:
             return
         self.crash = self.crash or error
         if self.state != "starting":
-            self.log.error("task crashed", exception=trace(error))
+            self.log.error("task crashed", revision=self.revision, exception=trace(error))
             self._events.emit(PluginDegraded(self.location, self.id, error))
         elif self.setup is not None:
             self.setup.interrupt()
@@ -321,6 +349,10 @@ def with_dependants(versions: Iterable[Version]) -> list[Version]:
     """These versions and all that depend on them, in an order for closing: each before its providers."""
     found = reachable(versions, lambda version: reversed(version.dependants))
     return sorted(found, key=lambda version: -version.depth)
+
+
+def _itself(pending: object) -> object:
+    return pending
 
 
 async def _ended(fibers: list[Fiber[Any, Any]], seconds: float) -> None:
