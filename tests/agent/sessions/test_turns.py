@@ -154,7 +154,7 @@ async def test_a_turn_cannot_wait_for_its_own_session_but_can_queue_more_or_inte
     assert len(model.requests) == 2
 
 
-async def test_closing_the_host_records_what_it_cancels(tmp_path, shared_store):
+async def test_closing_the_host_cancels_the_running_turn_and_leaves_the_queued_one_to_the_next(tmp_path, shared_store):
     gate = Gate()
     plugins = (Fake([use("hold")]).plugin, giving(gate.tool))
     async with opened(tmp_path, *plugins, store=shared_store, timeouts=Timeouts(grace=0)) as (_, here):
@@ -162,8 +162,12 @@ async def test_closing_the_host_records_what_it_cancels(tmp_path, shared_store):
         for text in "ab":
             await here.session.send(session.id, text)
         await gate.reached.wait()
+    async with opened(tmp_path, store=shared_store, recover=False) as (_, here):
+        assert await statuses(here, session) == (["cancelled"], ["cancelled", "queued"])
+    async with opened(tmp_path, (model := Fake()).plugin, store=shared_store) as (_, here):
+        await until(lambda: model.requests)
     async with opened(tmp_path, store=shared_store) as (_, here):
-        assert await statuses(here, session) == (["cancelled"], ["cancelled", "cancelled"])
+        assert await statuses(here, session) == (["cancelled"], ["cancelled", "completed"])
 
 
 async def test_two_workers_take_turns_each_running_its_own_prompts_and_either_can_interrupt(tmp_path, shared_store):

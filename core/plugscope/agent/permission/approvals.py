@@ -10,18 +10,17 @@ from contextvars import ContextVar
 from typing import Any, Literal, Protocol, get_args
 
 import anyio
+from attrs import evolve
 
 from plugscope.kernel import EventBus, Values
 from plugscope_api import Answer, Decision, PermissionAnswered, Question, Reject, UnknownQuestion
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import awaitable, is_pending
 
-from .questions import Questions
+from .questions import Answered as Answered
+from .questions import Questions, new_question_id
 
 _PAGE = 1000
-
-Answered = tuple[Answer, str | None]
-"""An answer, and the message that came with it."""
 
 
 class StoredCall(Protocol):
@@ -53,9 +52,16 @@ class Pending:
         self._events = events
         self._questions = questions
 
-    async def list(self, naming: Collection[str] = ()) -> builtins.list[Question]:
-        """The waiting questions. See `Questions.list` for `naming`."""
-        return await self._questions.list(naming)
+    async def list(
+        self,
+        naming: Collection[str] = (),
+        *,
+        session_id: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[Question]:
+        """The waiting questions that come after the one with this id. See `Questions.list` for `naming`."""
+        return await self._questions.list(naming, session_id, after, limit)
 
     async def get(self, id: str) -> Question:
         """The waiting question with this id. Raises UnknownQuestion."""
@@ -66,7 +72,8 @@ class Pending:
     async def ask(
         self, question: Question, who: Callable[[Question], Any] | Literal["queue"] | None
     ) -> Answered | None:
-        """The answer, or None if there is nobody to ask."""
+        """The answer, or None if there is nobody to ask. The question is given its id here."""
+        question = evolve(question, id=new_question_id())
         call = stored_call.get()
         call = call if call and call.id == question.call_id else None
         answered = await call.answer(question, queue=who == "queue") if call else None
@@ -110,7 +117,8 @@ class Pending:
 
     async def settle(self, id: str, answer: Answer, message: str | None = None) -> bool:
         """Answer a question, and say whether it was still waiting."""
-        return await self._questions.answer(id, answer, message)
+        question = await self._questions.get(id)
+        return question is not None and await self._questions.answer(question, answer, message, self._events)
 
 
 def unknown(id: str) -> UnknownQuestion:

@@ -1,25 +1,45 @@
-"""The permission questions that are waiting in one Location, so that any worker can list and answer them."""
+"""The permission questions that are waiting in one Location, so that any worker can list and answer them.
+
+One that a model's call puts before it begins belongs to its turn, and has no holder. Any other is held by the process
+that waits for it.
+"""
 
 from __future__ import annotations
 
 import builtins
 import json
+import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from plugscope.kernel import EventBus, from_wire, to_json, write_and_emit
-from plugscope.store import Database, location_key
-from plugscope_api import Answer, LocationRef, PermissionAsked, Question, StoreError
+from plugscope.store import Database, Statement, location_key
+from plugscope_api import (
+    Answer,
+    LocationRef,
+    PermissionAnswered,
+    PermissionAsked,
+    Question,
+    StoreError,
+    StoreUnavailable,
+)
 
-from ..holders import is_dead, new_holder
+from ..holders import NOBODY, UNCLAIMED, WAKE, is_dead, new_holder
 
 CLAIM_SECONDS = 15
 _FORGOTTEN_SECONDS = 7 * 86400  # a sleeping laptop's claim runs out too, and it comes back
 _MAX_NAMED = 100
-_INSERT = "INSERT INTO plugscope_questions (id, location, record, asked, holder, expires) VALUES (?, ?, ?, ?, ?, ?)"
-_WAITING = "SELECT record, holder, expires FROM plugscope_questions WHERE location = ? AND answer IS NULL"
+_PAGE = 1000
+_INSERT = (
+    "INSERT INTO plugscope_questions (id, location, record, asked, holder, expires, session_id) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?)"
+)
+_WAITING = "SELECT id, record, holder, expires FROM plugscope_questions WHERE location = ? AND answer IS NULL"
+
+Answered = tuple[Answer, str | None]
+"""An answer, and the message that came with it."""
 
 
 class Questions:
@@ -31,37 +51,65 @@ class Questions:
         self._swept = 0.0
 
     async def add(self, question: Question, events: EventBus) -> None:
-        """Store a question, and tell of it."""
+        """Store a question that lives only as long as this process waits for it, and tell of it."""
         now = time.time()
-        row = [question.id, self._location, to_json(question), now, new_holder(), now + CLAIM_SECONDS]
+        row = [
+            question.id,
+            self._location,
+            to_json(question),
+            now,
+            new_holder(),
+            now + CLAIM_SECONDS,
+            question.session_id,
+        ]
         statements = [(_INSERT, row)]
         if now - self._swept > CLAIM_SECONDS:  # it reads them all, so not for each of a burst
             self._swept = now
             statements.append(("DELETE FROM plugscope_questions WHERE expires < ?", [now - _FORGOTTEN_SECONDS]))
         await write_and_emit(self._database, events, statements, lambda _: [PermissionAsked(events.location, question)])
 
-    async def list(self, naming: Collection[str]) -> builtins.list[Question]:
+    async def list(
+        self, naming: Collection[str], session_id: str | None, after: str | None, limit: int | None
+    ) -> builtins.list[Question]:
         """Oldest first. With `naming`, those that hold none of these strings may be left out, which saves decoding."""
         texts = [*map(to_json, naming)] if len(naming) <= _MAX_NAMED else []
         holds = " OR ".join(["replace(record, ?, '') <> record"] * len(texts)) or "1 = 1"
-        return _living(await self._database.read(f"{_WAITING} AND ({holds}) ORDER BY asked", self._location, *texts))
+        select, values = f"{_WAITING} AND ({holds})", [self._location, *texts]
+        if session_id is not None:
+            select, values = f"{select} AND session_id = ?", [*values, session_id]
+        select = f"{select} AND id > ? ORDER BY id LIMIT {_PAGE}"
+        found: builtins.list[Question] = []
+        while limit is None or len(found) < limit:
+            found += _living(rows := await self._database.read(select, *values, after or ""))
+            if len(rows) < _PAGE:
+                break
+            after = rows[-1][0]
+        return found[:limit]
 
     async def get(self, id: str) -> Question | None:
         """The question with this id, if it is waiting."""
         return next(iter(_living(await self._database.read(f"{_WAITING} AND id = ?", self._location, id))), None)
 
-    async def answer(self, id: str, answer: Answer, message: str | None) -> bool:
-        """Whether this was the first answer, which is the one that counts."""
-        update = (
-            "UPDATE plugscope_questions SET answer = ?, message = ? "
-            "WHERE location = ? AND id = ? AND answer IS NULL RETURNING 1"
-        )
-        [first] = await self._database.write((update, (answer, message, self._location, id)))
+    async def answer(self, question: Question, answer: Answer, message: str | None, events: EventBus) -> bool:
+        """Whether this was the first answer, which is the one that counts. If so, its turn is due."""
+        waiting, this = "location = ? AND id = ? AND answer IS NULL", (self._location, question.id)
+        its_turn = f"(SELECT turn_id FROM plugscope_questions WHERE {waiting})"
+        statements: builtins.list[Statement] = [
+            (f"UPDATE plugscope_claims SET {WAKE} WHERE turn_id = {its_turn} RETURNING turn_id, holder", this),
+            (f"UPDATE plugscope_questions SET answer = ?, message = ? WHERE {waiting}", (answer, message, *this)),
+        ]
+        # For one that has a holder, that process tells of it.
+        told = PermissionAnswered(events.location, question, answer)
+        turns, first = await write_and_emit(self._database, events, statements, lambda rows: [told] * all(rows))
         if first:
-            self._database.notifier.notify(id)
+            self._database.notifier.notify(question.id)
+        for turn_id, holder in turns:
+            if holder == NOBODY:
+                self._database.notifier.notify(turn_id)
+                self._database.notifier.notify(UNCLAIMED)
         return bool(first)
 
-    async def answered(self, id: str) -> tuple[Answer, str | None]:
+    async def answered(self, id: str) -> Answered:
         """Wait for the answer and its message, and meanwhile keep the question's claim."""
         select = "SELECT answer, message, expires FROM plugscope_questions WHERE id = ?"
         renew = "UPDATE plugscope_questions SET expires = ? WHERE id = ?"
@@ -82,6 +130,33 @@ class Questions:
             await self._database.write(("DELETE FROM plugscope_questions WHERE id = ?", [id]))
 
 
+def new_question_id() -> str:
+    """An id that sorts after earlier ones, so that a page can begin after a question that has gone."""
+    return f"ask_{time.time_ns():016x}{os.urandom(8).hex()}"
+
+
+def load_question(record: str) -> Question:
+    """The question that was stored as this text."""
+    question: Question = from_wire(Question, json.loads(record))
+    return question
+
+
+async def read_answer(database: Database, id: str) -> Answered | None:
+    """The answer to a question, if it has one and the store can be read."""
+    with suppress(StoreUnavailable):
+        select = "SELECT answer, message FROM plugscope_questions WHERE id = ? AND answer IS NOT NULL"
+        for answer, message in await database.read(select, id):
+            return answer, message
+    return None
+
+
+async def asked_in(database: Database, session_id: str) -> builtins.list[tuple[Question, Answered | None]]:
+    """The questions that belong to a session's current turn, with their answers."""
+    select = "SELECT record, answer, message FROM plugscope_questions WHERE session_id = ? AND holder = ? ORDER BY id"
+    rows = await database.read(select, session_id, NOBODY)
+    return [(load_question(record), answer and (answer, message)) for record, answer, message in rows]
+
+
 def _living(rows: Iterable[Sequence[Any]]) -> list[Question]:
     """A dead worker's are left out, since nothing waits for their answers."""
-    return [from_wire(Question, json.loads(record)) for record, *claim in rows if not is_dead(*claim)]
+    return [load_question(record) for _, record, *claim in rows if not is_dead(*claim)]

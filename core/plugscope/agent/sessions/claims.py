@@ -1,61 +1,129 @@
 """Claim: a worker's fenced right to run a turn, which expires unless it is renewed.
 
-A turn is claimed in the transaction that stores it, and until the one that records its end. It runs when no earlier
-turn of its session is claimed. Whoever waits for a turn whose holder has died takes the claim over; from then on,
-nothing that the old holder writes has any effect.
+A turn has a claim from the transaction that stores it until the one that records its end. It runs when no earlier turn
+of its session has one. A turn that has to wait for long is parked: nobody holds its claim, until what it waits for
+makes it due. Any worker may take a claim that is due, or whose holder has died. From then on, nothing that the old
+holder writes has any effect.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import anyio
 
 from plugscope.kernel import EventBus, write_and_emit
-from plugscope.store import Database, Rows, Statement
-from plugscope_api import CallEnded, Event, Gap, Interrupted, SessionError, SessionIdle, ToolReply, Turn, TurnEnded
+from plugscope.store import Rows, Statement, fenced, unfenced
+from plugscope_api import Event, Interrupted, SessionError, StoreError, Turn
+from plugscope_runtime import uninterruptible, wait
 
-from ..holders import is_dead, new_holder
+from ..holders import DUE, NEVER, NOBODY, UNCLAIMED, new_holder
 from .records import Request, dump, dump_request, load, load_request
+from .worker import Worker
 
-CLAIM_SECONDS = 15
 MAX_QUEUED = 1000
-HELD = "EXISTS (SELECT 1 FROM plugscope_claims WHERE turn_id = ? AND holder = ?)"
-"""The fence. Every statement that is given to `Claim.write` has it as its last condition."""
+_OURS = "plugscope_claims WHERE turn_id = ? AND holder = ?"
+HELD = f"EXISTS (SELECT 1 FROM {_OURS})"
+"""The fence. Every statement that is given to `Claim.write` ends in its two parameters."""
+LOCK_SESSION = f"UPDATE plugscope_sessions SET revision = revision WHERE id = ? AND {HELD}"
+"""Of two writes that each look for the other's claim, this makes one go first."""
+STANDING = "turn_id, holder, expires, parent"
 
 _REVISION = "(SELECT revision FROM plugscope_sessions WHERE id = session_id)"
-_RENEW = f"UPDATE plugscope_claims SET expires = ? WHERE turn_id = ? AND holder = ? RETURNING interrupted, {_REVISION}"
-RENEW_AT = CLAIM_SECONDS * 2 / 3
-_INSERT = "INSERT INTO plugscope_messages (session_id, number, role, record) SELECT ?, ?, ?, ?"
-INSERT_MESSAGE = f"{_INSERT} WHERE {HELD} ON CONFLICT (session_id, number) DO NOTHING"
-_INSERT_IF_QUIET = (
-    f"{_INSERT} FROM plugscope_claims WHERE turn_id = ? AND holder = ? AND interrupted = 0 AND expires > ? "
-    f"AND {_REVISION} = ? {{}} ON CONFLICT (session_id, number) DO NOTHING"
+_RENEW = (
+    "UPDATE plugscope_claims SET expires = ?, progress = ? WHERE turn_id = ? AND holder = ? "
+    f"RETURNING interrupted, lives, {_REVISION}"
 )
+_QUIET = f"FROM {_OURS} AND interrupted = 0 AND COALESCE(lives, 0) = 0 AND expires > ? AND {_REVISION} = ?"
+
+
+class Insert(NamedTuple):
+    """An INSERT ... SELECT of one row, in two parts between which a fence goes."""
+
+    head: str
+    on_conflict: str
+
+    def fenced(self, row: Sequence[Any]) -> Statement:
+        """The statement, for `Claim.write`."""
+        return f"{self.head} WHERE {HELD} {self.on_conflict}", row
+
+
+MESSAGE = Insert(
+    "INSERT INTO plugscope_messages (session_id, number, role, record) SELECT ?, ?, ?, ?",
+    "ON CONFLICT (session_id, number) DO NOTHING",
+)
+
+
+class Standing(NamedTuple):
+    """A claim as it was read from the store."""
+
+    turn_id: str
+    holder: str
+    expires: float
+    parent: str | None
+
+    @property
+    def parked(self) -> bool:
+        """Whether its turn waits, and no worker has it."""
+        return self.expires == NEVER
 
 
 class Claim:
     """One worker's right to run one turn. All that the turn stores goes through it."""
 
-    def __init__(self, database: Database, turn: Turn, request: Request) -> None:
-        self.database = database
+    def __init__(self, worker: Worker, turn: Turn, request: Request) -> None:
+        self.worker = worker
+        self.database = worker.database
         self.turn = turn
         self.request = request
-        self.number = 0
+        self.holder = new_holder()
+        self.fence = fenced((f"SELECT 1 FROM {_OURS}", (turn.id, self.holder)))
+        """A `with` block that puts plugins' writes behind the claim too."""
         self.stop = anyio.CancelScope()
-        """Cancelled when the turn is interrupted or taken over."""
+        """Cancelled when the turn is interrupted, taken over or about to be suspended."""
+        self.number = 0
         self.revision = 0
         """The session's as of the last write. Whatever a running turn should hear of moves it, so none has to poll."""
         self.first = False
         """Whether it is known that no turn is ahead of it."""
-        self.holder = new_holder()
-        self._insert_if_quiet = _INSERT_IF_QUIET.format(database.row_lock)
+        self.parent: str | None = None
+        """The turn whose call waits for this one, and can be suspended with it."""
+        self.lives: int | None = 0
+        """How many more deaths of its worker it outlasts. None if it is from format 1, which marks no call begun."""
+        self.progress: Any = None
+        """What its steps need to go on elsewhere. It is stored once the turn has lives, and comes back as JSON data."""
+        self.orphaned = False
+        """Whether its last worker died while it ran, perhaps with events yet to store."""
+        self.interrupted = False
+        self.awaits: Collection[str] = ()
+        """Once it is to be suspended: the ids of the questions and the child turns that its calls wait for."""
+        self.on_leave: Callable[[], None] = lambda: None
+        """Called after the last event of a detached turn here, whether it has ended, been parked or been lost."""
+        self._expires = 0.0
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the turn is to be parked if it is stopped now, and not ended."""
+        handed_over = self.worker.shares and self.worker.draining and bool(self.lives)
+        return bool(self.awaits) or (handed_over and not self.interrupted)
+
+    def interrupt(self) -> None:
+        """Stop the turn for good, as far as this worker goes."""
+        self.interrupted = True
+        self.stop.cancel()
+
+    def lose(self) -> None:
+        """Take note that the claim is no longer ours."""
+        self.fence.lost = True
+        self.interrupt()
 
     async def enqueue(self, digest: str, *, steer: bool) -> bool:
         """Store the turn and claim it, unless its id is taken or its session has gone."""
         turn, now = self.turn, time.time()
+        self._expires = now + self.worker.seconds
         queued = "SELECT count(*) FROM plugscope_claims WHERE session_id = ?"
         _, [(ahead,)], _, claimed = await self.database.write(
             (
@@ -70,10 +138,10 @@ class Claim:
                 (turn.id, digest, dump(turn), dump_request(self.request), turn.session_id, turn.session_id),
             ),
             (
-                "INSERT INTO plugscope_claims (turn_id, session_id, number, holder, expires, steers) "
-                f"SELECT id, session_id, number, ?, ?, ? FROM plugscope_turns WHERE id = ? AND number = {_REVISION} "
-                "RETURNING number",
-                (self.holder, now + CLAIM_SECONDS, int(steer), turn.id),
+                "INSERT INTO plugscope_claims (turn_id, session_id, number, holder, expires, steers, parent, lives) "
+                "SELECT id, session_id, number, ?, ?, ?, ?, 0 FROM plugscope_turns "
+                f"WHERE id = ? AND number = {_REVISION} RETURNING number",
+                (self.holder, self._expires, int(steer), self.parent, turn.id),
             ),
         )
         if claimed:
@@ -83,109 +151,140 @@ class Claim:
         return bool(claimed)
 
     @classmethod
-    async def take_over(
-        cls, database: Database, turn_id: str, holder: str, expires: float, *, queued: bool
-    ) -> Claim | None:
-        """The claim, if its holder is dead and nobody has been quicker. A `queued` turn is taken only if wanted."""
-        if not is_dead(holder, expires):
+    async def take_over(cls, worker: Worker, standing: Standing, *, to_run: bool) -> Claim | None:
+        """The claim, if it is free and nobody has been quicker. Unless it is `to_run`, only if its turn is to end."""
+        if not worker.may_take(standing.holder, standing.expires):
             return None
-        rows = await database.read("SELECT record, request FROM plugscope_turns WHERE id = ?", turn_id)
-        if not rows or rows[0][1] is None:
-            return None
-        claim = cls(database, load(rows[0][0], Turn), load_request(rows[0][1]))
-        if claim.turn.status == "queued" and not queued:
-            return None
-        swap = (  # `write` moves `expires`, so what was read above still stands if this matches
-            "UPDATE plugscope_claims SET holder = ?, expires = ? WHERE turn_id = ? AND holder = ? AND expires = ? "
-            "RETURNING number, interrupted"
+        select = (
+            "SELECT record, request, lives, interrupted FROM plugscope_turns JOIN plugscope_claims ON turn_id = id "
+            "WHERE id = ?"
         )
-        [taken] = await database.write((swap, (claim.holder, time.time() + CLAIM_SECONDS, turn_id, holder, expires)))
+        for record, request, lives, interrupted in await worker.database.read(select, standing.turn_id):
+            claim = cls(worker, load(record, Turn), load_request(request))
+            claim.orphaned = claim.turn.status == "running"
+            claim.lives = lives and lives - 1 if claim.orphaned else 0
+            if (to_run or interrupted or claim.has_crashed) and await claim._swap(standing):
+                return claim
+        return None
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether its worker died while it ran, and it has no life left in which to go on."""
+        return self.orphaned and not self.lives
+
+    async def _swap(self, standing: Standing) -> bool:
+        lives = "CASE WHEN lives > 0 THEN lives - 1 ELSE lives END" if self.orphaned else "COALESCE(lives, 0)"
+        swap = (  # every write moves `expires`, so its holder has not come back if this matches
+            f"UPDATE plugscope_claims SET holder = ?, expires = ?, lives = {lives} WHERE turn_id = ? AND holder = ? "
+            "AND expires = ? RETURNING number, interrupted, parent, lives, progress, "
+            "(SELECT record FROM plugscope_turns WHERE id = turn_id)"
+        )
+        give_back = "UPDATE plugscope_claims SET holder = ?, expires = ? WHERE turn_id = ? AND holder = ?"
+        id, holder, expires, _ = standing
+        self._expires = time.time() + self.worker.seconds
+        with unfenced():
+            try:
+                [taken] = await self.database.write((swap, (self.holder, self._expires, id, holder, expires)))
+            except anyio.get_cancelled_exc_class():  # a write that is cancelled still commits
+                with suppress(StoreError):
+                    await uninterruptible(wait(self.database.write((give_back, (holder, expires, id, self.holder)))))
+                self.database.notifier.notify(UNCLAIMED)
+                raise
         if not taken:
-            return None
-        claim.number, interrupted = taken[0]
+            return False
+        self.number, interrupted, self.parent, self.lives, progress, record = taken[0]
+        self.turn, self.progress = load(record, Turn), progress and load(progress, object)
         if interrupted:
-            claim.stop.cancel()
-        return claim
+            self.interrupt()
+        return True
 
     async def write(self, *statements: Statement) -> Sequence[Rows]:
         """Renew the claim and run the statements, in one transaction. Raises Interrupted if it is no longer ours."""
-        return self._renewed(await self.database.write(*self._fenced(statements)))
+        expires = time.time() + self.worker.seconds
+        with unfenced():
+            return self._renewed(await self.database.write(*self._fenced(statements, expires)), expires)
 
-    def _fenced(self, statements: Sequence[Statement]) -> list[Statement]:
+    async def write_and_emit(
+        self, events: EventBus, statements: Sequence[Statement], announce: Callable[[list[Rows]], Sequence[Event]]
+    ) -> Sequence[Rows]:
+        """As `write`, with the events that tell of it. `announce` is given the rows of the statements."""
+        expires = time.time() + self.worker.seconds
+        with unfenced():
+            rows = await write_and_emit(
+                self.database,
+                events,
+                self._fenced(statements, expires),
+                lambda rows: announce(rows[1:]) if rows[0] else (),
+            )
+        return self._renewed(rows, expires)
+
+    def _fenced(self, statements: Sequence[Statement], expires: float) -> list[Statement]:
         fence = (self.turn.id, self.holder)
-        renew = (_RENEW, (time.time() + CLAIM_SECONDS, *fence))
+        renew = (_RENEW, (expires, dump(self.progress), *fence))
         return [renew, *[(sql, (*values, *fence)) for sql, values in statements]]
 
-    def _renewed(self, rows: list[Rows]) -> Sequence[Rows]:
+    def _renewed(self, rows: list[Rows], expires: float) -> Sequence[Rows]:
         renewed, *results = rows
         if not renewed:
-            self.stop.cancel()
+            self.lose()
             raise Interrupted("Another worker took this turn over, or its session was removed.")
-        interrupted, revision = renewed[0]
-        self.revision = max(self.revision, revision)  # the writes of calls that run side by side return in any order
+        interrupted, lives, revision = renewed[0]
+        # The writes of calls that run side by side return in any order.
+        self.lives = lives or self.lives
+        self.revision, self._expires = max(self.revision, revision), max(self._expires, expires)
         if interrupted:
-            self.stop.cancel()
+            self.interrupt()
         return results
 
-    async def append(self, row: Sequence[Any]) -> None:
-        """Store a message: by one fenced statement, unless the claim is due for renewal or there is news to hear."""
-        quiet = (self.turn.id, self.holder, time.time() + RENEW_AT, self.revision)
-        if not (await self.database.write((self._insert_if_quiet, (*row, *quiet))))[0]:
-            await self.write((INSERT_MESSAGE, row))
+    async def renew(self) -> None:
+        """Put off its expiry, and no more. This may cross the write that gives it up, so it concludes nothing."""
+        expires = time.time() + self.worker.seconds
+        renew = "UPDATE plugscope_claims SET expires = ? WHERE turn_id = ? AND holder = ?"
+        if (await self.database.write((renew, (expires, self.turn.id, self.holder))))[0]:
+            self._expires = max(self._expires, expires)
 
-    async def absorb(self, joined: Turn, row: Sequence[Any]) -> bool:
-        """End a queued turn and store its prompt as part of this one, unless it has ended or been interrupted."""
-        ours = (joined.id, self.holder)
-        taken, *_ = await self.write(
-            (
-                f"UPDATE plugscope_claims SET holder = ? WHERE turn_id = ? AND interrupted = 0 AND {HELD}",
-                (self.holder, joined.id),
-            ),
-            (f"{_INSERT} WHERE {HELD} AND {HELD}", (*row, *ours)),
-            (
-                f"UPDATE plugscope_turns SET record = ?, request = NULL WHERE id = ? AND {HELD} AND {HELD}",
-                (dump(joined), joined.id, *ours),
-            ),
-            (f"DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ? AND {HELD}", ours),
-        )
-        self.database.notifier.notify(joined.id)
-        return bool(taken)
+    async def confirm(self) -> None:
+        """Return once no other worker can have the turn. One that was frozen finds out here, before a tool starts."""
+        while time.time() >= self._expires:
+            await self.write()
+
+    async def append(self, row: Sequence[Any], *also: Statement) -> None:
+        """Store a message, after these statements and in one transaction with them."""
+        await (self.write(*also, MESSAGE.fenced(row)) if also else self.insert(MESSAGE, row))
+
+    async def insert(self, insert: Insert, row: Sequence[Any]) -> None:
+        """Store a row: by one fenced statement, unless the claim is due for renewal, has lives or has news."""
+        sql = f"{insert.head} {_QUIET} {self.database.row_lock} {insert.on_conflict}"
+        with unfenced():
+            [stored] = await self.database.write(
+                (sql, (*row, self.turn.id, self.holder, self.worker.renew_at, self.revision))
+            )
+        if not stored:
+            await self.write(insert.fenced(row))
 
     def recording(self, turn: Turn) -> Statement:
         """The statement, for `write`, that stores the turn's record."""
         return f"UPDATE plugscope_turns SET record = ? WHERE id = ? AND {HELD}", (dump(turn), turn.id)
 
-    async def release(
-        self, turn: Turn, repairs: Sequence[tuple[ToolReply, Statement]], events: EventBus, *, lost_events: bool
-    ) -> None:
-        """Record how the turn ended, tell of it, and let go, in one transaction. Does nothing if the claim is not ours.
-
-        Each of the `repairs` is a call's result, and a statement that gives a row if the call had none.
-        """
-        here, session_id = events.location, turn.session_id
-
-        def ended(rows: list[Rows]) -> list[Event]:
-            renewed, *repaired, _, _, behind, _ = rows
-            if not renewed:  # whoever took the claim records the end
-                return []
-            results = [result for (result, _), was_missing in zip(repairs, repaired, strict=True) if was_missing]
-            return [
-                *([Gap(here, 0)] if lost_events else ()),
-                *(CallEnded(here, session_id, result) for result in results),
-                TurnEnded(here, session_id, turn),
-                *(() if behind else [SessionIdle(here, session_id)]),
-            ]
-
-        statements = [
-            *(statement for _, statement in repairs),
-            (f"UPDATE plugscope_turns SET record = ?, request = NULL WHERE id = ? AND {HELD}", (dump(turn), turn.id)),
-            # This locks the session, or two turns that end at once would each see the other behind it.
-            (f"UPDATE plugscope_sessions SET revision = revision WHERE id = ? AND {HELD}", [session_id]),
-            (
-                f"SELECT 1 FROM plugscope_claims WHERE session_id = ? AND turn_id <> ? AND {HELD} LIMIT 1",
-                (session_id, turn.id),
-            ),
-            ("DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ?", ()),
-        ]
-        await write_and_emit(self.database, events, self._fenced(statements), ended)
+    async def park(self, turn: Turn, events: EventBus, *told: Event) -> None:
+        """Record the turn and let go of it. It is due at once, unless all that it waits for is still to come."""
+        if turn.status == "queued":
+            waits = "EXISTS (SELECT 1 FROM plugscope_claims WHERE session_id = ? AND number < ?)"
+            values = [turn.session_id, self.number]
+        else:
+            ids = ", ".join("?" * len(self.awaits)) or "NULL"
+            waits = (
+                f"(SELECT count(*) FROM plugscope_questions WHERE id IN ({ids}) AND answer IS NULL) + "
+                f"(SELECT count(*) FROM plugscope_claims WHERE turn_id IN ({ids})) = {len(self.awaits) or 1}"
+            )
+            values = [*self.awaits] * 2
+        let_go = (
+            f"UPDATE plugscope_claims SET holder = '{NOBODY}', "
+            f"expires = CASE WHEN interrupted = 0 AND {waits} THEN {NEVER} ELSE {DUE} END "
+            "WHERE turn_id = ? AND holder = ? RETURNING expires"
+        )
+        statements = [(LOCK_SESSION, [turn.session_id]), self.recording(turn), (let_go, values)]
+        *_, [(expires,)] = await self.write_and_emit(events, statements, lambda _: told)
         self.database.notifier.notify(turn.id)
+        if expires == DUE:
+            self.database.notifier.notify(UNCLAIMED)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from math import inf
@@ -10,12 +9,13 @@ from typing import Never
 
 import anyio
 
-from plugscope.store import Database
-from plugscope_api import Interrupted, StoreError
+from plugscope_api import StoreError
 from plugscope_runtime import Gen, Need, Scope, effect, layer, need, subscope
 from plugscope_runtime.lowlevel import Latch
 
-from .claims import RENEW_AT, Claim
+from .claims import Claim
+from .recovery import recovering_worker
+from .worker import Worker
 
 _AT_ONCE = 500  # SQLite limits a statement's parameters
 
@@ -23,8 +23,9 @@ _AT_ONCE = 500  # SQLite limits a statement's parameters
 class Heartbeat:
     """One task for all of a Host's turns, which renews their claims and watches for their interrupts."""
 
-    def __init__(self, database: Database, scope: Scope) -> None:
-        self._database = database
+    def __init__(self, worker: Worker, scope: Scope) -> None:
+        self.worker = worker
+        self._database = worker.database
         self._scope = scope
         self._claims: set[Claim] = set()
         self._notified: set[Claim] = set()
@@ -43,6 +44,9 @@ class Heartbeat:
         block.callback(self._database.notifier.remove, claim.turn.id, hear)
         return block
 
+    def __len__(self) -> int:
+        return len(self._claims)
+
     def _hear(self, claim: Claim) -> None:
         self._notified.add(claim)
         self._news.set()
@@ -52,7 +56,7 @@ class Heartbeat:
             if not self._claims:
                 self._wanted = Latch()
                 await self._wanted.wait()
-            due = anyio.current_time() + self._database.notifier.poll
+            due = anyio.current_time() + min(self._database.notifier.poll, self.worker.patience)
             while (left := due - anyio.current_time()) > 0 and await self._news.wait_for(left):
                 notified, self._notified, self._news = self._notified, set(), Latch()
                 await self._check([*notified & self._claims])
@@ -71,25 +75,29 @@ class Heartbeat:
                 return
             standing = {(id, holder): rest for id, holder, *rest in rows}
             for claim in some:
-                interrupted, expires = standing.get((claim.turn.id, claim.holder), (True, inf))
-                if interrupted:
-                    claim.stop.cancel()
-                if expires - time.time() < RENEW_AT and claim not in self._renewing:
+                if claim not in self._claims:  # it may have been given up since
+                    continue
+                interrupted, expires = standing.get((claim.turn.id, claim.holder), (None, inf))
+                if interrupted is None:
+                    claim.lose()
+                elif interrupted:
+                    claim.interrupt()
+                if expires < self.worker.renew_at and claim not in self._renewing:
                     self._renewing.add(claim)
                     self._scope.spawn(self._renew, claim)
 
     async def _renew(self, claim: Claim) -> None:
         """In a task of its own: the store commits them together, and one that waits for a lock holds up no other."""
         try:
-            with suppress(StoreError, Interrupted):
-                await claim.write()
+            with suppress(StoreError):
+                await claim.renew()
         finally:
             self._renewing.remove(claim)
 
 
 @effect
-def _build() -> Gen[Heartbeat, Never, Need[Database] | Scope]:
-    return Heartbeat((yield from need(Database)), (yield from subscope("claims")))
+def _build() -> Gen[Heartbeat, Never, Need[Worker] | Scope]:
+    return Heartbeat((yield from need(Worker)), (yield from subscope("claims")))
 
 
-heartbeat = layer(Heartbeat).build(_build())
+heartbeat = recovering_worker.then(layer(Heartbeat).build(_build()))

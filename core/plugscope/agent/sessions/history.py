@@ -13,10 +13,10 @@ from typing import Any, Self
 from attrs import evolve
 
 from plugscope.store import Database, Statement
-from plugscope_api import CallStatus, Message, Part, Text, ToolReply, ToolUse
+from plugscope_api import Message, Part, Text, ToolUse
 
 from ..models.sizes import CHARACTERS_A_TOKEN, estimate_tokens
-from .claims import HELD, INSERT_MESSAGE, Claim
+from .claims import HELD, MESSAGE, Claim
 from .records import Summary, dump, dump_message, load, load_message, new_id
 
 _NOTES = "SELECT 1, number, record FROM plugscope_notes WHERE session_id = ?"
@@ -73,7 +73,7 @@ class History:
         await claim.write(
             *statements,
             *((delete, (self.session_id, number)) for number in self.notes),
-            *((INSERT_MESSAGE, self.row(message, number)) for number, message in enumerate(messages, self.next)),
+            *(MESSAGE.fenced(self.row(message, number)) for number, message in enumerate(messages, self.next)),
         )
         self.messages += messages
         self.notes = {}
@@ -84,6 +84,11 @@ class History:
         self.notes = {number: load_message(record) for _, number, record in rows}
         if self.notes:
             await self.take_in(claim, None)
+
+    def add_unfinished(self, message: Message) -> None:
+        """Add the stored message that `load` left out, since some of its calls had no results."""
+        self.messages.append(message)
+        self._call_ids.update(call.id for call in calls_of(message))
 
     def with_distinct_ids(self, parts: Sequence[Part]) -> tuple[Part, ...]:
         """The parts, with a new id for each call whose own is missing or taken: results are matched by it."""
@@ -131,24 +136,6 @@ async def read_messages(database: Database, session_id: str, first: int = 0) -> 
     rows = await database.read(f"{stored} UNION ALL {_NOTES} ORDER BY number", session_id, first, session_id)
     messages = [load_message(record) for waits, _, record in rows if not waits]
     return messages, {number: load_message(record) for waits, number, record in rows if waits}
-
-
-async def repairs(
-    database: Database, session_id: str, status: CallStatus, why: str
-) -> list[tuple[ToolReply, Statement]]:
-    """A result for each call of the last step, and a statement that gives a row if the call had none."""
-    rows = await database.read(
-        "SELECT number, record FROM plugscope_messages WHERE session_id = ? AND role = 'assistant' "
-        "ORDER BY number DESC LIMIT 1",
-        session_id,
-    )
-    found: list[tuple[ToolReply, Statement]] = []
-    for first, record in rows:
-        for number, call in enumerate(calls_of(load_message(record)), first + 1):
-            result = ToolReply(call.id, call.tool, status, f"{why} It may have done some or all of its work.")
-            row = (session_id, number, "tool", dump_message(Message("tool", (result,), new_id("msg"))))
-            found.append((result, (INSERT_MESSAGE, row)))
-    return found
 
 
 def calls_of(message: Message) -> list[ToolUse]:

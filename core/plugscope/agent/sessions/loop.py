@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
 from math import inf
@@ -12,12 +12,10 @@ from typing import Any
 import anyio.lowlevel
 from attrs import evolve, frozen
 
-from plugscope.kernel import EventBus, Generation, Registry, logger, trace
+from plugscope.kernel import EventBus, Generation, Registry, logger
 from plugscope_api import (
     AGENTS,
     Agent,
-    CallEnded,
-    CallStarted,
     ContextOverflow,
     Message,
     ModelError,
@@ -35,30 +33,26 @@ from plugscope_api import (
     StepStarted,
     Text,
     TextDelta,
-    ToolError,
-    ToolReply,
     ToolSpec,
-    ToolUse,
     TurnEnded,
     UnknownAgent,
-    UnknownTool,
     Usage,
 )
 from plugscope_api.agent.session_hooks import CONTEXT, REQUEST
 from plugscope_api.lowlevel import suggest
-from plugscope_runtime import Scope
 
 from ..config import config_in
 from ..models import Choice, Models
-from ..models.media import with_whole_images
 from ..models.sizes import estimate_tokens, unanswered
 from ..tools import ToolPath
+from .calls import Calls, Surroundings
 from .catalog import Catalog
 from .claims import Claim
 from .generator import TextGenerator
-from .history import History, calls_of
+from .history import History
 from .records import new_id
 from .steering import take_steering
+from .step import Step
 
 DEFAULT_STEPS = 1000
 _SLICE_SECONDS = 0.005  # as long as Python lets one thread run
@@ -78,10 +72,10 @@ class Services:
     catalog: Catalog
     generator: TextGenerator
 
-    def emit(self, kind: type[SessionEvent], session_id: str, *fields: Any) -> None:
+    def emit(self, kind: type[SessionEvent], session_id: str, *fields: Any, turn_id: str | None = None) -> None:
         """Publish an event, which is not even built if nobody listens."""
         if self.events.heard:
-            self.events.emit(kind(self.events.location, session_id, *fields))
+            self.events.emit(kind(self.events.location, session_id, *fields, turn_id=turn_id))
 
 
 def find_agent(generation: Generation, id: str | None) -> Agent:
@@ -93,11 +87,6 @@ def find_agent(generation: Generation, id: str | None) -> Agent:
         raise UnknownAgent(f"There is no agent {id!r}.{suggest(id, [*agents.records])}")
     agent: Agent = agents.records[id]
     return agent
-
-
-def name_defect(defect: BaseException) -> str:
-    """A defect's name, for the history. Its own text goes only to the log, since it may hold a secret."""
-    return " ".join([type(defect).__name__, *getattr(defect, "__notes__", ())])
 
 
 class Loop:
@@ -120,22 +109,43 @@ class Loop:
         self._yielded = monotonic()
         self._chosen_by: object = None
         self._tool_lists: tuple[object, object, object] = (None, None, None)
-        self._taken: set[str] = set()
-        self._unbegun: dict[str, ToolUse] = {}
+        self._taken: dict[str, str | None] = {}
+        self._around = Surroundings(services.tools, services.events, claim, history, self._emit)
+        self._calls: Calls | None = None
         self.model: str | None = None
         """The model that the step under way asked for, with its variant. None is the default."""
 
     async def answer(self, prompt: Message) -> Reply:
         """Take steps until the model has no more calls to make."""
+        return await self._settling(self._take_steps(prompt, 0))
+
+    async def resume(self, step: Step) -> Reply:
+        """Go on from the last step, which another Loop took. Some of its calls may have yet to run."""
+        return await self._settling(self._resume(step))
+
+    async def _settling(self, steps: Awaitable[Reply]) -> Reply:
         try:
-            return await self._take_steps(prompt)
+            return await steps
         except BaseException as error:
-            for call in self._unbegun.values():  # each gets a stored result all the same, so each has to settle
-                await self._services.tools.settle_unrun(call, self.origin, error)
+            if self._calls:
+                await self._calls.settle_unrun(self.origin, error)
             raise
 
-    async def _take_steps(self, prompt: Message) -> Reply:
-        registry, steps = self._services.registry, 0
+    async def _resume(self, step: Step) -> Reply:
+        steps, usage, last = self._claim.progress
+        message, self._usage = step.message, Usage(**usage)
+        reply = Reply(message.text, message.model or "", self._usage, steps)
+        if not step.slots:
+            return reply
+        with await self._services.registry.lease() as lease:
+            self._choose(lease.generation)
+            self.origin, self._calls = evolve(self.origin, message_id=message.id), Calls(self._around, step)
+            if await self._calls.resume(self.origin):
+                return evolve(reply, finish="rejected")
+        return evolve(reply, finish="steps") if last else await self._take_steps(None, steps)
+
+    async def _take_steps(self, prompt: Message | None, steps: int) -> Reply:
+        registry, rejected = self._services.registry, False
         while True:
             steps += 1
             if self._claim.revision > self._heard:
@@ -144,20 +154,21 @@ class Loop:
                 if self._claim.stop.cancel_called:
                     await anyio.lowlevel.checkpoint()
                 self._choose(lease.generation)
-                if steps == 1 and self._session.title is None:
+                if prompt and steps == 1 and self._session.title is None:
                     title, self._usage = await self._services.generator.title(self.choice, self.origin, prompt)
                     await self._services.catalog.update(self._session.id, title=title)
                 last = steps >= (self.agent.steps or DEFAULT_STEPS)
                 offered = self._services.tools.offered(lease.generation, self.origin)
                 context, reply = await self._ask_within_limit(offered, last)
-                message = await self._record(reply)
-                if calls := calls_of(message):
+                self._claim.progress = (steps, self._usage + reply.usage, last)
+                message, calls = await self._record(reply, self._withheld(offered, context))
+                if calls:
                     if self._claim.revision > self._heard:  # the rules may have changed while the model was writing
                         session = await self._services.catalog.require(self._session.id)
                         self.origin = evolve(self.origin, rules=session.rules)
-                    await self._run_calls(calls, self._withheld(offered, context))
-            if last or not (calls or (self._claim.revision > self._heard and await self._catch_up())):
-                finish = "steps" if calls else reply.finish
+                    rejected = await self._run_calls(calls)
+            if last or rejected or not (calls or (self._claim.revision > self._heard and await self._catch_up())):
+                finish = "rejected" if rejected else "steps" if calls else reply.finish
                 return Reply(message.text, self.choice.model.id, self._usage, steps, finish, reply.replay)
 
     async def compact(self) -> Reply:
@@ -245,70 +256,38 @@ class Loop:
         kind = TextDelta if isinstance(delta, Text) else ReasoningDelta
         self._services.emit(kind, self._session.id, self.origin.message_id, delta.text)
 
-    async def _record(self, reply: ModelReply) -> Message:
+    async def _record(self, reply: ModelReply, tools: Mapping[str, str | None]) -> tuple[Message, Calls]:
         history = self._history
         parts = history.with_distinct_ids(reply.parts)
         id, model = self.origin.message_id or "", self.choice.model.id
         message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions)
-        self._unbegun = {call.id: call for call in calls_of(message)}  # a write that is cancelled still commits
-        await self._claim.append(history.row(message, history.next))
+        calls = self._calls = Calls.of(self._around, message, tools)  # a write that is cancelled still commits
+        await self._claim.append(history.row(message, history.next), *calls.statements())
         history.messages.append(message)
         self._usage += reply.usage
         self._services.emit(StepEnded, self._session.id, message)
-        return message
+        return message, calls
 
-    def _withheld(self, offered: Sequence[ToolSpec], context: StepContext) -> set[str]:
+    def _withheld(self, offered: Sequence[ToolSpec], context: StepContext) -> Mapping[str, str | None]:
         """The tools that hooks took away from the model. Worked out again only if the lists are not the same tuples."""
         if context.tools is offered:
-            return set()
+            return {}
         lists = (offered, tuple(context.tools), tuple(context.unlisted))
         before = self._tool_lists
         if lists[0] is not before[0] or lists[1] is not before[1] or lists[2] is not before[2]:
             self._tool_lists = lists
-            self._taken = {spec.id for spec in offered} - {spec.id for spec in (*context.tools, *context.unlisted)}
+            shown = {spec.id for spec in (*context.tools, *context.unlisted)}
+            self._taken = {spec.id: None for spec in offered if spec.id not in shown}
         return self._taken
 
-    async def _run_calls(self, calls: list[ToolUse], withheld: set[str]) -> None:
+    async def _run_calls(self, calls: Calls) -> bool:
         # Start no call once cancelled. Where no part of a step waits, also let other tasks run now and then.
         if monotonic() - self._yielded < _SLICE_SECONDS:
             await anyio.lowlevel.checkpoint_if_cancelled()
         else:
             await anyio.lowlevel.checkpoint()
             self._yielded = monotonic()
-        first = self._history.next
-        if len(calls) == 1:
-            self._history.messages.append(await self._run_call(calls[0], first, withheld))
-            return
-        try:
-            async with Scope("calls") as scope:
-                fibers = [scope.spawn(self._run_call, call, slot, withheld) for slot, call in enumerate(calls, first)]
-                for fiber in fibers:
-                    await fiber.done.wait()
-        except ExceptionGroup as group:  # only storing a result can fail, and then it fails alike for each
-            raise group.exceptions[0] from None
-        self._history.messages += [await fiber.join() for fiber in fibers]
+        return await calls.run(self.origin)
 
-    async def _run_call(self, call: ToolUse, number: int, withheld: set[str]) -> Message:
-        services = self._services
-        del self._unbegun[call.id]
-        services.emit(CallStarted, self._session.id, call)
-        try:
-            if call.tool in withheld:
-                refusal = UnknownTool(
-                    f"The tool {call.tool!r} is not on offer in this step. Use one of those that are."
-                )
-                await services.tools.settle_unrun(call, self.origin, refusal)
-                raise refusal
-            result = await services.tools.run(call.tool, call.input, self.origin, call.id)
-            reply = ToolReply(call.id, call.tool, "completed", result.content, result.images)
-            if reply.images:
-                reply = with_whole_images(reply)
-        except ToolError as error:
-            reply = ToolReply(call.id, call.tool, error.status, str(error).encode(errors="replace").decode())
-        except Exception as defect:
-            logger(session=self._session.id).error("call crashed", tool=call.tool, exception=trace(defect))
-            reply = ToolReply(call.id, call.tool, "crashed", f"The call crashed with {name_defect(defect)}.")
-        message = Message("tool", (reply,), next(self._ids))
-        await self._claim.append(self._history.row(message, number))
-        services.emit(CallEnded, self._session.id, reply)
-        return message
+    def _emit(self, kind: type[SessionEvent], *fields: Any) -> None:
+        self._services.emit(kind, self._session.id, *fields, turn_id=self._claim.turn.id)

@@ -62,7 +62,7 @@ class Sessions:
         self._catalog = services.catalog
         self.latest_rules = services.catalog.latest_rules
         self._outputs = Outputs()
-        self._turns = Turns(database, heartbeat, work, services)
+        self.queue = Turns(database, heartbeat, work, services)
 
     @implementation(SessionError, ModelError)
     async def create(
@@ -112,21 +112,21 @@ class Sessions:
     @implementation(SessionError)
     async def remove(self, id: str) -> None:
         session = await self._catalog.require(id)
-        await self._turns.interrupt(id)
+        await self.queue.interrupt(id)
         for child in await self._catalog.list(id):
             await self.remove(child.id)
         await self._catalog.remove(session)
 
     @implementation(SessionError)
     async def messages(self, id: str) -> builtins.list[Message]:
-        await self._turns.recover((await self._catalog.require(id)).id)
+        await self.queue.recover((await self._catalog.require(id)).id)
         messages, notes = await read_messages(self._database, id)
         return [*messages, *notes.values()]
 
     @implementation(SessionError)
     async def turns(self, id: str) -> builtins.list[Turn]:
-        await self._turns.recover((await self._catalog.require(id)).id)
-        return await self._turns.list(id)
+        await self.queue.recover((await self._catalog.require(id)).id)
+        return await self.queue.list(id)
 
     @implementation(SessionError, ModelError)
     async def prompt(
@@ -139,13 +139,13 @@ class Sessions:
 
     async def _reply(self, id: str, taken: Claim | Turn) -> Reply:
         if not isinstance(taken, Claim):
-            return await self._turns.reply(id, taken.id)
+            return await self.queue.reply(id, taken.id)
         try:
-            return await self._turns.run(taken)
+            return await self.queue.run(taken)
         except Interrupted:  # which is also how a claim ends when another turn takes its prompt in
-            if (turn := await self._turns.find(id, taken.turn.id)) is None or turn.joined is None:
+            if (turn := await self.queue.find(id, taken.turn.id)) is None or turn.joined is None:
                 raise
-        return await self._turns.reply(id, turn.joined)
+        return await self.queue.reply(id, turn.joined)
 
     @implementation(SessionError, ModelError)
     async def send(self, id: str, text: str, *, output: Output[Any] = None, **options: Unpack[PromptOptions]) -> Turn:
@@ -162,24 +162,24 @@ class Sessions:
     async def wait(self, id: str, turn_id: str, *, output: Output[Out] = None) -> Reply[Out]:
         _refuse_own(id)
         schema = self._outputs.compile(output)
-        return typed(await self._turns.reply((await self._catalog.require(id)).id, turn_id), schema)
+        return typed(await self.queue.reply((await self._catalog.require(id)).id, turn_id), schema)
 
     @implementation(SessionError)
     async def interrupt(self, id: str) -> None:
-        await self._turns.interrupt((await self._catalog.require(id)).id)
+        await self.queue.interrupt((await self._catalog.require(id)).id)
 
     @implementation()
     async def recover(self) -> None:
-        await self._turns.recover_all()
+        await self.queue.recover_all()
 
     @implementation(SessionError, ModelError)
     async def compact(self, id: str, *, caller: Any = None) -> Reply:
         _refuse_own(id)
         turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued", created=datetime.now(UTC))
-        claim = Claim(self._database, turn, Request(None, caller=self._caller(caller)))
-        if not await self._turns.enqueue(claim, "", detached=False):
+        claim = self.queue.claim(turn, Request(None, caller=self._caller(caller)))
+        if not await self.queue.enqueue(claim, "", detached=False):
             raise self._catalog.unknown(id)
-        return await self._turns.run(claim)
+        return await self.queue.run(claim)
 
     @implementation(SessionError, ModelError)
     async def generate(
@@ -231,7 +231,7 @@ class Sessions:
         if key is not None:
             asked = prompt_fields(message), agent, *(models or [None]), *filter(None, [output])
             turn_id, digest = f"turn_{_digest(id, key)}", _digest(*asked)
-            if before := await self._turns.find(id, turn_id, digest):
+            if before := await self.queue.find(id, turn_id, digest):
                 return before
         self._check(agent, *models)
         self._require_guards()
@@ -241,10 +241,10 @@ class Sessions:
             await self._registry.fire(PROMPT, event)
             text, message = event.text, _message(event.text, event.attachments, event.metadata)
         request = Request(message, agent, models, caller, output, budget, compiled=schema)
-        claim = Claim(self._database, Turn(turn_id, id, text, "queued", created=datetime.now(UTC)), request)
-        if await self._turns.enqueue(claim, digest, detached=detached, steer=steer):
+        claim = self.queue.claim(Turn(turn_id, id, text, "queued", created=datetime.now(UTC)), request)
+        if await self.queue.enqueue(claim, digest, detached=detached, steer=steer):
             return claim
-        if before := await self._turns.find(id, turn_id, digest):
+        if before := await self.queue.find(id, turn_id, digest):
             return before
         raise self._catalog.unknown(id)
 

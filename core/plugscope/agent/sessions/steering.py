@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from attrs import evolve
 
 from plugscope_api import Turn
 
-from .claims import Claim
+from .claims import HELD, MESSAGE, Claim
 from .history import History
-from .records import load, load_request
+from .records import dump, load, load_request
 
 _WAITING = (
     "SELECT record, request FROM plugscope_claims AS claims JOIN plugscope_turns ON id = turn_id "
@@ -22,7 +25,26 @@ async def take_steering(claim: Claim, history: History) -> list[Turn]:
     for record, stored in await claim.database.read(_WAITING, history.session_id, claim.number):
         request, turn = load_request(stored), evolve(load(record, Turn), status="joined", joined=claim.turn.id)
         assert request.message is not None
-        if request.can_join(claim.request) and await claim.absorb(turn, history.row(request.message, history.next)):
+        if request.can_join(claim.request) and await _absorb(claim, turn, history.row(request.message, history.next)):
             history.messages.append(request.message)
             joined.append(turn)
     return joined
+
+
+async def _absorb(claim: Claim, joined: Turn, row: Sequence[Any]) -> bool:
+    """End a queued turn and store its prompt as part of this one, unless it has ended or been interrupted."""
+    ours = (joined.id, claim.holder)
+    taken, *_ = await claim.write(
+        (
+            f"UPDATE plugscope_claims SET holder = ? WHERE turn_id = ? AND interrupted = 0 AND {HELD}",
+            (claim.holder, joined.id),
+        ),
+        (f"{MESSAGE.head} WHERE {HELD} AND {HELD}", (*row, *ours)),
+        (
+            f"UPDATE plugscope_turns SET record = ?, request = NULL WHERE id = ? AND {HELD} AND {HELD}",
+            (dump(joined), joined.id, *ours),
+        ),
+        (f"DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ? AND {HELD}", ours),
+    )
+    claim.database.notifier.notify(joined.id)
+    return bool(taken)

@@ -1,74 +1,76 @@
-"""A turn, from its place in its session's queue to its recorded end."""
+"""The turns of one Location: queueing them, waiting for them, and taking over those that no worker has."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import builtins
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
+from typing import TypeVar
 
 import anyio.lowlevel
-from attrs import define, evolve
 
-from plugscope.kernel import Work
-from plugscope.store import Database
+from plugscope.kernel import Work, logger
+from plugscope.store import Database, location_key, unfenced
 from plugscope_api import (
+    BudgetExceeded,
+    HostClosed,
     Interrupted,
-    ModelError,
+    OutputError,
     Reply,
     SessionError,
     StoreError,
+    StoreUnavailable,
     Turn,
     TurnFailed,
-    TurnStarted,
-    Unavailable,
     UnknownSession,
 )
 from plugscope_runtime import Scope, uninterruptible, wait
 
-from .claims import Claim
+from ..holders import NEVER, NOBODY, is_dead
+from ..permission import stored_call
+from .calls import ModelCall
+from .claims import STANDING, Claim, Standing
+from .ending import INTERRUPT
 from .heartbeat import Heartbeat
-from .history import History, repairs
-from .loop import Loop, Services, name_defect
+from .loop import Loop, Services
 from .records import Request, load
+from .running import Running, within
 
+A = TypeVar("A")
+
+MAX_CHILDREN = 200
+MAX_ADOPTED = 1024
 _AHEAD = "SELECT turn_id FROM plugscope_claims WHERE session_id = ? AND number < ? ORDER BY number DESC LIMIT 1"
+_KEPT_ERRORS = {kind.__name__: kind for kind in (BudgetExceeded, OutputError)}
 
-
-@define
-class Running:
-    """A turn that this worker has claimed, and how far it has come."""
-
-    claim: Claim
-    loop: Loop | None = None
-    """Set for as long as the turn is taking steps."""
-    outcome: Turn | None = None
-    orphaned: bool = False
-    """Whether its worker died while it ran, perhaps with events yet to store."""
-
-
-_within: ContextVar[tuple[Running, ...]] = ContextVar("plugscope.turns", default=())
+DETACHED = ContextVar("plugscope.detached", default=False)
+"""Whether a turn that is waited for runs by itself all the same, as a sent one does, and so outlives its caller."""
 
 
 def loop_around(session_id: str) -> Loop | None:
     """The session's running turn, if the calling code is part of it: one of its tools or hooks, or a child's."""
-    return next((r.loop for r in _within.get() if r.loop and r.claim.turn.session_id == session_id), None)
+    return next((r.loop for r in within.get() if r.loop and r.claim.turn.session_id == session_id), None)
 
 
 class Turns:
-    """The turns of one Location's sessions: queueing, running, awaiting and recovering them."""
+    """The turns of one Location's sessions."""
 
     def __init__(self, database: Database, heartbeat: Heartbeat, work: Work, services: Services) -> None:
         self._database = database
         self._heartbeat = heartbeat
+        self._worker = heartbeat.worker
         self._work = work
         self._services = services
         self._ours: set[str] = set()
-        """Turns that are alive here, though their claim may have run out while the machine slept."""
+        """Turns that a task here sees to, though their claim may be parked, or have run out while the machine slept."""
         self._unrecorded: dict[str, Running] = {}
-        """Turns that have ended here, but whose end the store would not take, as when the disk is full."""
+        """Turns that have stopped here, but whose record the store would not take, as when the disk is full."""
+        self._worker.look()
 
     def claim(self, turn: Turn, request: Request) -> Claim:
         """A claim on a new turn, to `enqueue`."""
-        return Claim(self._database, turn, request)
+        return Claim(self._worker, turn, request)
 
     async def list(self, session_id: str) -> list[Turn]:
         """A session's turns, oldest first."""
@@ -86,34 +88,51 @@ class Turns:
 
     async def enqueue(self, claim: Claim, digest: str, *, detached: bool, steer: bool = False) -> bool:
         """Store a turn, unless its id is taken. If it is not `detached`, the caller must `run` it at once."""
+        if not detached and (call := _suspendable_call()):
+            claim.parent, top = call.claim.turn.id, within.get()[0]
+            if (count := top.children + 1) > MAX_CHILDREN:
+                raise SessionError(f"One prompt may start {MAX_CHILDREN} subagents. Do the rest without.")
+            top.children = count
         try:
             stored = await claim.enqueue(digest, steer=steer)
             if stored and detached:
-                self._work.spawn(self._run_detached, claim)
+                self._start(claim)
             return stored
         except BaseException:  # a write that is cancelled still commits
-            await self._end_now(Running(claim))
+            await self._end_now(Running(claim, self._services, detached=False))
             raise
 
     async def run(self, claim: Claim) -> Reply:
-        """Run a claimed turn once those ahead of it have ended, and record its end, however it comes."""
-        running = Running(claim)
-        token = _within.set((*_within.get(), running))
-        self._ours.add(claim.turn.id)
+        """See a claimed turn to its end, wherever it is resumed, and give its reply. Cancelling this cancels it."""
+        turn, running = claim.turn, Running(claim, self._services, detached=DETACHED.get())
+        if running.detached:
+            await self._work.spawn(self._run_detached, running).done.wait()
+            if running.error is not None and not running.parks:
+                raise running.error
+            return await self.reply(turn.session_id, turn.id)
+
+        async def take_back(standing: Standing) -> Claim | None:
+            return await self._take(standing, to_run=True)
+
+        self._ours.add(turn.id)
         try:
-            async with Scope(claim.turn.id) as scope:
-                scope.defer(self._end, running)
-                with self._heartbeat.watch(claim), claim.stop:
-                    return await self._attempt(running)
+            while (reply := await self._run(running)) is None and (taken := await self._watch(turn.id, take_back)):
+                taken.request = claim.request  # which knows the class of its output
+                running = Running(taken, self._services, detached=False)
+        except BaseException:
+            self._ours.discard(turn.id)
+            call = _suspendable_call() if claim.parent else None
+            if running.parks and not (self._worker.draining or (call and call.goes_on)):
+                await uninterruptible(wait(self._cancel(turn.id)))
+            raise
         finally:
-            self._ours.discard(claim.turn.id)
-            _within.reset(token)
-        raise _interrupted()
+            self._ours.discard(turn.id)
+        return reply or await self.reply(turn.session_id, turn.id)
 
     async def reply(self, session_id: str, id: str) -> Reply:
         """Wait for a turn, on any worker, and give its reply or raise its failure."""
         if await self.find(session_id, id):
-            await self._outwait(id)
+            await self._watch(id, self._adopt)
         match await self.find(session_id, id):
             case None:
                 raise UnknownSession(f"The session {session_id} has no turn {id!r}.")
@@ -123,115 +142,173 @@ class Turns:
                 return await self.reply(session_id, joined)
             case Turn(status="cancelled"):
                 raise _interrupted()
+            case Turn(error_type=str() as kind) as turn if kind in _KEPT_ERRORS:
+                raise _KEPT_ERRORS[kind](turn.error)
             case turn:
                 raise TurnFailed(f"The turn {turn.status}: {turn.error}")
 
     async def interrupt(self, session_id: str) -> None:
         """Cancel a session's turns, on any worker, and wait until that is recorded."""
-        flag = "UPDATE plugscope_claims SET interrupted = 1 WHERE session_id = ? RETURNING turn_id"
-        [flagged] = await self._database.write((flag, [session_id]))
-        for (id,) in flagged:
-            self._database.notifier.notify(id)
+        flagged = await self._flag("session_id", session_id)
         if not loop_around(session_id):  # which would wait for itself
-            for (id,) in flagged:
-                await self._outwait(id)
+            for id in flagged:
+                await self._watch(id, self._adopt)
 
     async def recover(self, session_id: str) -> None:
-        """Take over the session's first turn if its worker has died, so that a reader sees how things stand."""
-        select = "SELECT turn_id, holder, expires FROM plugscope_claims WHERE session_id = ? ORDER BY number LIMIT 1"
-        for id, holder, expires in await self._database.read(select, session_id):
+        """End the session's first turn if it has died with its worker, so that a reader sees how things stand."""
+        for standing in await self._standing("session_id = ? ORDER BY number LIMIT 1", session_id):
             with suppress(StoreError):  # a full disk does not stop reading
-                await self._adopt(id, holder, expires, start=False)
+                await self._adopt(standing, to_run=False)
 
     async def recover_all(self) -> None:
-        """Take over every turn in the Location whose worker has died."""
-        for id, holder, expires in await self._services.catalog.claims():
-            await self._adopt(id, holder, expires, start=True)
+        """As `sweep`, but wait to see whether the holders of claims that have only just run out renew them."""
+        if await self.sweep():
+            await anyio.sleep(self._worker.patience)
+            await self.sweep()
 
-    async def _outwait(self, id: str) -> None:
-        """Return when a turn has ended, seeing to that if its worker dies."""
-        select = "SELECT holder, expires FROM plugscope_claims WHERE turn_id = ?"
-        with self._database.notifier.listening(id) as listener:
-            while rows := await self._database.read(select, id):
-                await self._adopt(id, rows[0][0], rows[0][1], start=True)
-                await listener.wait()
+    async def sweep(self) -> bool:
+        """Take over every turn in the Location that is due, or whose worker has died. Says whether any is in doubt."""
+        here = "(SELECT location FROM plugscope_sessions WHERE id = session_id) = ?"
+        key, in_doubt = location_key(self._services.events.location), False
+        for standing in await self._standing(f"expires < {NEVER} AND {here} ORDER BY number", key):
+            if standing.turn_id not in self._ours:
+                await self._adopt(standing, to_run=len(self._heartbeat) < MAX_ADOPTED)
+                in_doubt |= is_dead(*standing[1:3]) and not self._worker.may_take(*standing[1:3])
+        return in_doubt
 
-    async def _adopt(self, id: str, holder: str, expires: float, *, start: bool) -> None:
-        """End a dead worker's turn if it had begun. If it had not, nothing of it can run twice, so `start` it."""
-        if unrecorded := self._unrecorded.pop(id, None):
-            return await self._end_now(unrecorded)
-        claim = None if id in self._ours else await Claim.take_over(self._database, id, holder, expires, queued=start)
-        if claim is None:
-            return
-        if claim.turn.status == "running":
-            crashed = evolve(claim.turn, status="crashed", error="its process died")
-            await self._end_now(Running(claim, outcome=crashed, orphaned=True))
-        elif claim.stop.cancel_called:
-            await self._end_now(Running(claim))
-        else:
-            self._work.spawn(self._run_detached, claim, inherit=False)  # whoever noticed it did not ask for it
+    async def _standing(self, condition: str, value: str) -> builtins.list[Standing]:
+        rows = await self._database.read(f"SELECT {STANDING} FROM plugscope_claims WHERE {condition}", value)
+        return [Standing(*row) for row in rows]
 
-    async def _run_detached(self, claim: Claim) -> None:
-        _within.set(())
-        with suppress(SessionError, ModelError, StoreError):  # it is in the turn's record and its event
-            await self.run(claim)
-
-    async def _attempt(self, running: Running) -> Reply:
-        claim = running.claim
+    async def _run(self, running: Running) -> Reply | None:
+        """Gives None if the turn has been parked."""
+        claim, reply = running.claim, None
+        token = within.set((*within.get(), running))
         try:
-            if not claim.first:
-                while rows := await self._database.read(_AHEAD, claim.turn.session_id, claim.number):
-                    await self._outwait(rows[0][0])
-                await claim.write()  # an interrupt that ended the turn ahead may not have been heard here yet
-                await anyio.lowlevel.checkpoint_if_cancelled()
-            loop = running.loop = await self._begin(claim)
-            prompt = claim.request.message
-            reply = await (loop.compact() if prompt is None else loop.answer(prompt))
-            running.outcome = evolve(claim.turn, status="completed", reply=reply)
-            return reply
-        except (SessionError, ModelError, StoreError) as error:
-            running.outcome = evolve(claim.turn, status="failed", error=str(error).encode(errors="replace").decode())
-            raise
-        except Unavailable as error:  # a guard went down, so none of the step's hooks may be passed
-            running.outcome = evolve(claim.turn, status="failed", error=str(error))
-            raise SessionError(str(error)) from error
-        except Exception as defect:
-            running.outcome = evolve(claim.turn, status="crashed", error=name_defect(defect))
-            raise
+            async with Scope(claim.turn.id) as scope:
+                scope.defer(self._end, running)
+                with self._heartbeat.watch(claim), claim.stop:
+                    if not (claim.interrupted or claim.has_crashed):
+                        reply = await running.attempt(self._wait_in_line)
         finally:
-            running.loop = None
+            within.reset(token)
+        if reply is None and not running.parks:
+            raise _interrupted()
+        return reply
 
-    async def _begin(self, claim: Claim) -> Loop:
-        session = await self._services.catalog.require(claim.turn.session_id)
-        history = await History.load(self._database, session.id)
-        turn = evolve(claim.turn, status="running")
-        await history.take_in(claim, claim.request.message, claim.recording(turn))
-        claim.turn = turn
-        self._services.emit(TurnStarted, session.id, turn)
-        return Loop(self._services, claim, session, history)
+    def _start(self, claim: Claim, *, inherit: bool = True) -> None:
+        self._work.spawn(self._run_detached, Running(claim, self._services, detached=True), inherit=inherit)
+
+    async def _run_detached(self, running: Running) -> None:
+        within.set(())
+        stored_call.set(None)
+        DETACHED.set(False)
+        self._ours.add(id := running.claim.turn.id)
+        try:
+            with unfenced():
+                await self._run(running)
+        except Exception as error:  # it is in the turn's record, its event and the log
+            running.error = error
+        finally:
+            self._ours.discard(id)
+            running.claim.on_leave()
+            if running.parks:  # it may have fallen due while it was still ours
+                self._worker.look()
+
+    async def _wait_in_line(self, running: Running) -> None:
+        """Return when no turn is ahead of it, or when there is no point in this worker's keeping it."""
+        claim, worker = running.claim, self._worker
+
+        def leaves() -> bool:
+            return running.detached and worker.shares and worker.draining
+
+        async def look(ahead: Standing) -> bool | None:
+            running.parks = leaves() or (running.detached and ahead.parked)
+            if not running.parks:
+                await self._adopt(ahead)
+            return running.parks or None
+
+        while not running.parks and (rows := await self._database.read(_AHEAD, claim.turn.session_id, claim.number)):
+            await self._watch(rows[0][0], look)
+        running.parks |= leaves()
+
+    async def _watch(self, id: str, look: Callable[[Standing], Awaitable[A | None]]) -> A | None:
+        """Wait until a turn has ended, or until `look`, which is shown its claim at each change, gives something."""
+        call = _suspendable_call()
+        with self._database.notifier.listening(id) as listener:
+            while True:
+                waiting = None
+                with suppress(StoreUnavailable):  # a turn can take days, and so can meet an outage
+                    if not (found := await self._standing("turn_id = ?", id)):
+                        return None
+                    if (result := await look(standing := found[0])) is not None:
+                        return result
+                    if self._work.closing and standing.holder == NOBODY:
+                        raise HostClosed(f"the Host is closing. The turn {id} is stored, and goes on with another.")
+                    if call and standing.parent == call.claim.turn.id:
+                        waiting = call.calls.waiting(id)
+                with waiting or nullcontext():
+                    await listener.wait()
+                await anyio.lowlevel.checkpoint_if_cancelled()
+
+    async def _take(self, standing: Standing, *, to_run: bool) -> Claim | None:
+        # A turn that was run while a guard is down would only fail.
+        to_run = to_run and not (self._worker.draining or self._work.closing or self._services.registry.current.missing)
+        claim = await Claim.take_over(self._worker, standing, to_run=to_run)
+        if claim is not None and standing.holder != NOBODY:
+            ids = {"location": str(self._services.events.location), "session": claim.turn.session_id}
+            outcome = "crashed" if claim.has_crashed else "cancelled" if claim.interrupted else "goes on"
+            _, pid, machine = standing.holder.split(" ", 2)
+            logger(**ids, turn=claim.turn.id).warning("turn taken over", outcome=outcome, pid=pid, machine=machine)
+        return claim
+
+    async def _adopt(self, standing: Standing, *, to_run: bool = True) -> None:
+        """Take a turn if no worker has it, and end it or start it."""
+        if unrecorded := self._unrecorded.pop(standing.turn_id, None):
+            return await self._end_now(unrecorded)
+        if standing.turn_id in self._ours or (claim := await self._take(standing, to_run=to_run)) is None:
+            return
+        if claim.interrupted or claim.has_crashed or self._work.closing:
+            running = Running(claim, self._services, detached=True)
+            running.parks = not claim.has_crashed
+            await self._end_now(running)
+        else:
+            self._start(claim, inherit=False)  # whoever noticed it did not ask for it
+
+    async def _flag(self, column: str, value: str) -> builtins.list[str]:
+        flag = f"{INTERRUPT} WHERE {column} = ? RETURNING turn_id"
+        [flagged] = await self._database.write((flag, [value]))
+        for (id,) in flagged:
+            self._database.notifier.notify(id)
+        return [id for (id,) in flagged]
+
+    async def _cancel(self, id: str) -> None:
+        with unfenced():
+            await self._end_unheld(await self._flag("turn_id", id))
+
+    async def _end_unheld(self, interrupted: Sequence[str]) -> None:
+        """End those that no worker has. The workers of the others hear of it."""
+        for id in interrupted:
+            for standing in await self._standing("turn_id = ?", id):
+                await self._adopt(standing, to_run=False)
 
     async def _end_now(self, running: Running) -> None:
         await uninterruptible(wait(self._end(running)))
 
     async def _end(self, running: Running) -> None:
-        try:
-            await self._record_end(running)
-        except StoreError:
-            if running.claim.number:  # whoever next waits for it tries again, and need not outwait its claim
-                self._unrecorded[running.claim.turn.id] = running
-            raise
-
-    async def _record_end(self, running: Running) -> None:
         claim = running.claim
-        turn = running.outcome or evolve(claim.turn, status="cancelled")
-        missing = []
-        if claim.turn.status == "running" and turn.status == "cancelled":
-            missing = await repairs(self._database, turn.session_id, "cancelled", "The call was cancelled.")
-        elif claim.turn.status == "running" and turn.status != "completed":
-            missing = await repairs(
-                self._database, turn.session_id, "crashed", "The call's result was lost in a crash."
-            )
-        await claim.release(turn, missing, self._services.events, lost_events=running.orphaned)
+        try:
+            children = await running.end()
+        except StoreError:
+            if claim.number:  # whoever next looks at it tries again, and need not outwait its claim
+                self._unrecorded[claim.turn.id] = running
+            raise
+        await self._end_unheld(children)
+
+
+def _suspendable_call() -> ModelCall | None:
+    call = stored_call.get()
+    return call if isinstance(call, ModelCall) and call.suspendable else None
 
 
 def _interrupted() -> Interrupted:

@@ -1,0 +1,236 @@
+"""Runs the calls of one step, and stops the turn to be suspended when all that are left wait for a person.
+
+A call is suspended by cancelling it. When the turn resumes, it takes the whole path again, and finds its answer stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+
+import anyio.lowlevel
+from attrs import frozen
+
+from plugscope.kernel import EventBus, logger, trace
+from plugscope.store import Statement
+from plugscope_api import (
+    CallEnded,
+    CallStarted,
+    Denied,
+    Interrupted,
+    Message,
+    Origin,
+    Question,
+    StoreError,
+    ToolError,
+    ToolReply,
+    UnknownTool,
+)
+from plugscope_runtime import Scope, uninterruptible, wait
+
+from ..models.media import checked_result
+from ..permission import Answered, stored_call
+from ..tools import ToolPath
+from .asking import Asking
+from .claims import Claim
+from .history import History, calls_of
+from .step import CALL, Slot, Step
+
+
+def name_defect(defect: BaseException) -> str:
+    """A defect's name, for the history. Its own text goes only to the log, since it may hold a secret."""
+    return " ".join([type(defect).__name__, *getattr(defect, "__notes__", ())])
+
+
+@frozen
+class Surroundings:
+    """What the calls of a turn work with. `emit` takes the class of one of its events, and that class's own fields."""
+
+    tools: ToolPath
+    events: EventBus
+    claim: Claim
+    history: History
+    emit: Callable[..., None]
+
+
+class Calls:
+    """The calls of one step. Those that change things keep their order, and the rest run side by side."""
+
+    def __init__(self, around: Surroundings, step: Step) -> None:
+        self.around = around
+        self._step = step
+        self._calls = [ModelCall(self, slot) for slot in step.slots]
+        self._busy = 0
+        self._awaited: list[str] = []
+
+    @classmethod
+    def of(cls, around: Surroundings, message: Message, tools: Mapping[str, str | None]) -> Calls:
+        """Those of the next message. `tools` has the names that hooks made up, and None for those taken out."""
+        numbered = enumerate(calls_of(message), around.history.next + 1)
+        return cls(
+            around, Step(message, [Slot(use, number, tools.get(use.tool, use.tool)) for number, use in numbered])
+        )
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def statements(self) -> list[Statement]:
+        """Those to store with the message, so that a worker which resumes the step knows what the hooks decided."""
+        return [CALL.fenced(call.row("new")) for call in self._calls if call.slot.tool != call.slot.use.tool]
+
+    async def run(self, origin: Origin) -> bool:
+        """Give every call its result, and add those to the history. Says whether a person has ended the turn."""
+        left = [call for call in self._calls if call.slot.result is None]
+        if len(left) == 1:
+            self._busy = 1
+            await left[0].run(origin)
+        elif left:
+            await self._run_several(left, origin)
+        self.around.history.messages += [slot.result for slot in self._step.slots if slot.result]
+        return any(call.rejected for call in self._calls)
+
+    async def resume(self, origin: Origin) -> bool:
+        """As `run`, for a step that was read from the store. The history lacks it, unless it was finished."""
+        if all(slot.result for slot in self._step.slots):
+            return any(call.rejected for call in self._calls)
+        self.around.history.add_unfinished(self._step.message)
+        return await self.run(origin)
+
+    async def _run_several(self, calls: list[ModelCall], origin: Origin) -> None:
+        groups: list[list[ModelCall]] = [[]]
+        for call in calls:
+            if call.slot.tool and self.around.tools.changes(call.slot.tool):
+                groups += [[call], []]
+            else:
+                groups[-1].append(call)
+        for group in filter(None, groups):
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            self._busy = len(group)
+            try:
+                async with Scope("calls") as scope:
+                    for fiber in [scope.spawn(call.run, origin) for call in group]:
+                        await fiber.done.wait()
+            except ExceptionGroup as errors:  # only the store can fail, and then it fails alike for each
+                raise errors.exceptions[0] from None
+
+    async def settle_unrun(self, origin: Origin, error: BaseException) -> None:
+        """The turn ends for this error. The calls that it has not reached get results all the same, and so settle."""
+        if not self.around.claim.goes_on:
+            for call in self._calls:
+                if not call.entered and call.slot.result is None:
+                    await self.around.tools.settle_unrun(call.slot.use, origin, error)
+
+    def waiting(self, id: str) -> ExitStack[None]:
+        """A `with` block in which one of the calls does nothing but wait for this question, or this child turn."""
+        self._awaited.append(id)
+        self._suspend_if_idle()
+        block: ExitStack[None] = ExitStack()
+        block.callback(self._awaited.remove, id)
+        return block
+
+    def ended(self) -> None:
+        """Take note that one of the calls has its result."""
+        self._busy -= 1
+        self._suspend_if_idle()
+
+    def _suspend_if_idle(self) -> None:
+        claim = self.around.claim
+        if self._awaited and len(self._awaited) >= self._busy and not claim.stop.cancel_called:
+            claim.awaits = {*self._awaited}
+            claim.stop.cancel()
+
+
+class ModelCall:
+    """One call of a step, as a StoredCall."""
+
+    def __init__(self, calls: Calls, slot: Slot) -> None:
+        self.calls = calls
+        self.slot = slot
+        self.id = slot.use.id
+        self.claim = calls.around.claim
+        self.entered = False
+        """Whether it has taken the call path, which settles it."""
+        self.rejected = any(answered == ("reject", None) for _, answered in slot.asked)
+        self._running = False
+
+    @property
+    def suspendable(self) -> bool:
+        """Whether its tool is running, and can be run again."""
+        return self._running and self.slot.state == "resumable"
+
+    @property
+    def goes_on(self) -> bool:
+        return self.slot.state != "begun" and self.claim.goes_on
+
+    def row(self, state: str) -> tuple[object, ...]:
+        """Its row in the table of calls."""
+        return self.claim.turn.session_id, self.slot.number, state, self.slot.tool
+
+    async def run(self, origin: Origin) -> None:
+        """Take the call path, and store the result."""
+        around, slot = self.calls.around, self.slot
+        if slot.state == "begun":  # on a worker that died, or that stopped before the call was done
+            reply = slot.unfinished(crashed=self.claim.orphaned)
+        else:
+            around.emit(CallStarted, slot.use)
+            self.entered, token = True, stored_call.set(self)
+            try:
+                reply = await self._reply(origin)
+            finally:
+                self._running = False
+                stored_call.reset(token)
+        message = Message("tool", (reply,), f"{origin.message_id}_{slot.number}")
+        if slot.asked:
+            await self._asking().withdraw()
+        await self.claim.append(around.history.row(message, slot.number))
+        slot.result = message
+        around.emit(CallEnded, reply)
+        self.calls.ended()
+
+    async def _reply(self, origin: Origin) -> ToolReply:
+        tools, use = self.calls.around.tools, self.slot.use
+        try:
+            if self.slot.tool is None:
+                refusal = UnknownTool(f"The tool {use.tool!r} is not on offer in this step. Use one of those that are.")
+                await tools.settle_unrun(use, origin, refusal)
+                raise refusal
+            result = await tools.run(self.slot.tool, use.input, origin, use.id)
+            self.rejected = False  # it asked from within, and made do with the answer
+            reply = ToolReply(use.id, use.tool, "completed", result.content, result.images, files=result.files)
+            return checked_result(reply) if reply.images or reply.files else reply
+        except ToolError as error:
+            return ToolReply(use.id, use.tool, error.status, str(error).encode(errors="replace").decode())
+        except Exception as defect:
+            if self.claim.fence.lost or (isinstance(defect, StoreError) and not self._running):
+                raise  # no fault of the tool's
+            ids = {"session": origin.session_id, "turn": self.claim.turn.id, "call": use.id}
+            logger(**ids).error("call crashed", tool=use.tool, exception=trace(defect))
+            return ToolReply(use.id, use.tool, "crashed", f"The call crashed with {name_defect(defect)}.")
+
+    async def answer(self, question: Question, *, queue: bool) -> Answered | None:
+        return None if self._running else await self._asking().answer(question, self.calls.waiting, queue=queue)
+
+    async def begin(self, id: str, *, resumable: bool) -> None:
+        if id != self.id:
+            if self._running or self.claim.fence.lost:
+                await self.claim.confirm()
+            return
+        if self.slot.asked and (refusal := await self._asking().withdraw()):  # though the rules no longer ask
+            self.rejected = refusal[1] is None
+            raise Denied("The user refused this call" + (f": {refusal[1]}" if refusal[1] else "."))
+        before, state = self.slot.state, "resumable" if resumable else "begun"
+        try:
+            if resumable:  # a child's question may give the turn lives, and its progress has to be stored by then
+                await self.claim.write(CALL.fenced(self.row(state)))
+            else:
+                await self.claim.insert(CALL, self.row(state))
+            await self.claim.confirm()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        except BaseException:  # a write that is cancelled still commits
+            with suppress(StoreError, Interrupted):
+                await uninterruptible(wait(self.claim.write(CALL.fenced(self.row(before)))))
+            raise
+        self.slot.state, self._running = "resumable" if resumable else "begun", True
+
+    def _asking(self) -> Asking:
+        return Asking(self.claim, self.calls.around.events, self.slot)
