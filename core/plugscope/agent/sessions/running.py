@@ -53,6 +53,7 @@ class Running:
         """Whether it was only sent, so that no caller is there to hear that it did not run."""
         self.loop: Loop | None = None
         """Set for as long as the turn is taking steps."""
+        self.agent: str | None = None
         self.children = 0
         """How many turns have been begun beneath it that can be suspended with it."""
         self.parks = False
@@ -102,6 +103,7 @@ class Running:
     async def _take_steps(self) -> Reply:
         claim, services = self.claim, self._services
         session = await services.catalog.require(claim.turn.session_id)
+        self.agent = claim.request.agent or session.agent
         history = await History.load(claim.database, session.id)
         turn, here = evolve(claim.turn, status="running"), services.events.location
         if claim.turn.status == "queued":

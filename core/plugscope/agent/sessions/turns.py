@@ -27,6 +27,7 @@ from plugscope_api import (
 )
 from plugscope_runtime import Scope, uninterruptible, wait
 
+from ..activities import TurnActivity, trace_context
 from ..holders import NEVER, NOBODY, is_dead
 from ..permission import stored_call
 from .calls import ModelCall
@@ -70,6 +71,8 @@ class Turns:
 
     def claim(self, turn: Turn, request: Request) -> Claim:
         """A claim on a new turn, to `enqueue`."""
+        if trace := trace_context(self._services.registry.activities, turn.session_id):
+            request.extra["trace"] = trace
         return Claim(self._worker, turn, request)
 
     async def list(self, session_id: str) -> list[Turn]:
@@ -183,17 +186,21 @@ class Turns:
     async def _run(self, running: Running) -> Reply | None:
         """Gives None if the turn has been parked."""
         claim, reply = running.claim, None
+        turn, request = claim.turn, claim.request
+        activities, trace = self._services.registry.activities, request.extra.get("trace")
         token = within.set((*within.get(), running))
-        try:
-            async with Scope(claim.turn.id) as scope:
-                scope.defer(self._end, running)
-                with self._heartbeat.watch(claim), claim.stop:
-                    if not (claim.interrupted or claim.has_crashed):
-                        reply = await running.attempt(self._wait_in_line)
-        finally:
-            within.reset(token)
-        if reply is None and not running.parks:
-            raise _interrupted()
+        with TurnActivity(activities, turn.session_id, turn.id, request.agent, trace) as activity:
+            try:
+                async with Scope(turn.id) as scope:
+                    scope.defer(self._end, running)
+                    with self._heartbeat.watch(claim), claim.stop:
+                        if not (claim.interrupted or claim.has_crashed):
+                            reply = await running.attempt(self._wait_in_line)
+            finally:
+                within.reset(token)
+                activity.name, activity.suspended = running.agent or activity.name, running.parks
+            if reply is None and not running.parks:
+                raise _interrupted()
         return reply
 
     def _start(self, claim: Claim, *, inherit: bool = True) -> None:
