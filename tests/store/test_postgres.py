@@ -43,7 +43,8 @@ async def test_workers_that_start_together_migrate_once(tmp_path, url):
     async with anyio.create_task_group() as tasks:
         for number in range(4):
             tasks.start_soon(start, number)
-    assert run_sql(url, "SELECT version, (SELECT count(*) FROM plugscope_values) FROM plugscope_format") == [(2, 4)]
+    stored = "SELECT count(*) FROM plugscope_values WHERE plugin = 'p'"
+    assert run_sql(url, f"SELECT version, ({stored}) FROM plugscope_format") == [(2, 4)]
 
 
 async def test_a_newer_format_or_another_encoding_is_refused(tmp_path, postgres, url):
@@ -115,7 +116,7 @@ async def test_a_cancelled_write_still_commits_and_costs_no_connection(tmp_path,
 async def test_approvals_interrupts_prompts_and_events_cross_workers_without_polling(
     tmp_path, postgres, url, monkeypatch, cut
 ):
-    monkeypatch.setattr("plugscope.store.postgres._SharedNotifier.poll", 1000)
+    monkeypatch.setattr("plugscope.store.postgres.notifier.SharedNotifier.poll", 1000)
     gate, options = Gate(), {"store": url, "ask": "queue", "config": {"permission": {"say": "ask"}}}
     plugins = (Fake([use("say")], "first", [use("hold")]).plugin, giving(saying("hi"), gate.tool))
 

@@ -18,7 +18,7 @@ from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
 from .extension import Extension, FieldSources
 from .graphs import reachable
-from .journal import Journal, JournaledBus, forgetting, write_and_emit
+from .journal import Journal, JournaledBus, flush_events, forgetting, write_and_emit
 from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest
@@ -99,6 +99,7 @@ __all__ = [
     "encode",
     "exported",
     "find_location",
+    "flush_events",
     "folder_name",
     "forgetting",
     "from_wire",

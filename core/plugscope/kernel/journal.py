@@ -2,49 +2,36 @@
 
 A worker gathers its events for a moment before it stores them, so another could overtake it. Wherever a write lets
 another worker go on, `write_and_emit` closes that window: earlier events are stored first, and the write's own events
-in its transaction.
+in its transaction. `flush_events` closes it before an act that is no write.
 """
 
 from __future__ import annotations
 
-import hashlib
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 from plugscope.log import logger, trace
-from plugscope.store import Database, Listener, Rows, Statement, location_key, unfenced
+from plugscope.store import Database, Fence, Listener, Rows, Statement, fences_around, unfenced
 from plugscope_api import Event, Gap, LocationRef, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
+from .journal_table import BARE_GAP, PAGE, Entry, JournalTable, Page
+from .journal_table import forgetting as forgetting
+from .journal_table import journal_key as journal_key
 from .state.events import BACKLOG, EventBus
 from .wire import to_json
 
 KEPT = 50_000
-_BATCH = 250
+KEPT_BYTES = 64 * 1024 * 1024
+MAX_EVENT_BYTES = 16 * 1024 * 1024
+BACKLOG_BYTES = 32 * 1024 * 1024
 _GATHER_SECONDS = 0.02  # a model's deltas come a word at a time, and must not cost a commit each
 _RETRY_SECONDS = 1
-_COUNT = (
-    "INSERT INTO plugscope_journals (location, last) VALUES (?, ?) "
-    "ON CONFLICT (location) DO UPDATE SET last = plugscope_journals.last + excluded.last"
-)
-_LAST = "(SELECT last FROM plugscope_journals WHERE location = ?)"
-_INSERT = "INSERT INTO plugscope_events (location, number, type, session_id, record)"
-_TRIM = f"DELETE FROM plugscope_events WHERE location = ? AND number <= {_LAST} - ?"
 
 Announce = Callable[[list[Rows]], Sequence[Event]]
 """A function from the rows that a write gave to the events that tell of it. It may be called twice, in any thread."""
-
-
-class Page(NamedTuple):
-    """The events numbered after `start`, up to `end`. If `start` is not what was asked for, `missed` is not None."""
-
-    start: int
-    end: int
-    entries: list[tuple[int, str, str | None, str]]
-    """Each one's number, type, subject and JSON."""
-    missed: int | None
-    more: bool
+_Waiting = tuple[Entry, tuple[Fence, ...]]
 
 
 class Journal:
@@ -60,125 +47,156 @@ class Journal:
         self._location = location
         self._scope = scope
         self._subject_of = subject_of
-        self._key = _key(location)
-        self._waiting: list[Event] = []
+        self._table = JournalTable(location, KEPT, KEPT_BYTES)
+        self._waiting: deque[_Waiting] | None = None
+        """While there is a task: the events that it has yet to take, each with the fences that it was emitted in."""
+        self._waiting_bytes = 0
         self._missed = 0
         """How many were lost before those that are waiting."""
         self._hurry = Latch()
-        self._stored: Latch | None = None
-        """While there is a task: is set when all that has been added by now has been stored, or counted as missed."""
+        self._stored = Latch()
+        """Is set when all that has been added by now has been stored, or counted as missed."""
 
     def add(self, event: Event) -> None:
-        """Store an event soon. What cannot be stored is counted in a Gap."""
-        if len(self._waiting) == BACKLOG:
-            self._missed += _count([self._waiting.pop(0)])
-        self._waiting.append(event)
-        if self._stored is None and not self._scope.closing:
-            self._stored = Latch()
+        """Store an event soon, if the caller's fences still hold then. What cannot be stored is counted in a Gap."""
+        fences = fences_around()
+        if self._scope.closing or any(fence.lost for fence in fences):  # whoever took the work over has left a Gap
+            return
+        if self._waiting is None:
+            self._waiting, self._hurry, self._stored = deque(), Latch(), Latch()
             with unfenced():  # it stores everybody's events
-                self._scope.spawn(self._store_all)
+                self._scope.spawn(self._store_all, self._waiting)
+        entry = self._entry(event)
+        self._waiting.append((entry, fences))
+        self._waiting_bytes += len(entry.record)
+        while len(self._waiting) > BACKLOG or self._waiting_bytes > BACKLOG_BYTES:
+            self._waiting_bytes -= len(self._waiting.popleft()[0].record)
+            self._missed += 1
 
-    async def flush(self) -> None:
-        """Return when the events that have been added are stored, or are known to be lost."""
-        if (stored := self._stored) is not None:
+    async def flush(self) -> bool:
+        """Wait until the events that have been added are stored, or else say False: a Gap for them is yet to be."""
+        if self._waiting is not None:
             self._hurry.set()
-            await stored.wait()
+            await self._stored.wait()
+        return not self._missed
 
     async def write(self, statements: Sequence[Statement], announce: Announce) -> list[Rows]:
         """Run the statements, and store the events that tell of them in one transaction, after all earlier ones."""
-        await self.flush()
         # The count stays for the task to store: it is not known here whether a cancelled write went through.
-        gap = [Gap(self._location, 0)] if self._missed else []
+        gap = [] if await self.flush() else [Gap(self._location, 0)]
+
+        def appending(rows: list[Rows]) -> list[Statement]:
+            return self._table.appending([self._entry(event) for event in (*gap, *announce(rows))])
+
         try:
-            return await self._database.write(*statements, then=lambda rows: self._appending([*gap, *announce(rows)]))
+            return await self._database.write(*statements, then=appending)
         finally:
-            self._database.notifier.notify(self._key)
+            self._database.notifier.notify(self._table.key)
 
     async def begin(self) -> int:
         """The position of a reader who begins now. From here on, a worker that stores no events leaves a Gap."""
         if not (last := await self.last()):
-            await self._database.write((_COUNT, (self._key, 0)))
+            await self._database.write(self._table.locking())
         return last
 
     async def last(self) -> int:
         """The number of the newest stored event, or 0."""
-        return (await self._database.read(f"SELECT {_LAST}", self._key))[0][0] or 0
+        return await self._table.last(self._database)
 
-    async def after(self, position: int) -> Page:
-        """The next page of events after the one with this number."""
-        # One statement, so that nothing is trimmed between the count and the rows.
-        rows = await self._database.read(
-            "SELECT last, number, type, session_id, record FROM plugscope_journals LEFT JOIN "
-            "(SELECT * FROM plugscope_events WHERE location = ? AND number > ? ORDER BY number LIMIT ?) AS page "
-            "ON TRUE WHERE plugscope_journals.location = ? ORDER BY number",
-            *(self._key, position, _BATCH, self._key),
-        )
-        last = rows[0][0] if rows else 0
-        entries: list[Any] = [row[1:] for row in rows if row[1] is not None]
-        start, more = min(max(position, last - KEPT), last), len(entries) == _BATCH
-        missed = None if start == position else max(0, start - position)
-        return Page(start, entries[-1][0] if more else last, entries, missed, more)
+    async def after(self, position: int, *, subject: str | None = None, types: Sequence[str] = ()) -> Page:
+        """The next page of events after the one with this number.
+
+        With a `subject`, only those about it, the Gaps, and other subjects' events of these `types`.
+        """
+        page = await self._table.page(self._database, position, subject, types)
+        for place, (number, _, _, record) in enumerate(page.entries):
+            if record == BARE_GAP:
+                page.entries[place] = (number, Gap.type, None, self._gap(0).record)
+        return page
 
     def listening(self) -> Listener:
         """A Listener that wakes when any worker has stored more."""
-        return self._database.notifier.listening(self._key)
+        return self._database.notifier.listening(self._table.key)
 
-    async def _store_all(self) -> None:
+    async def _store_all(self, waiting: deque[_Waiting]) -> None:
         try:
             pause: float = _GATHER_SECONDS
-            while self._waiting or self._missed:
+            while waiting or self._missed:
                 await self._hurry.wait_for(pause)
                 stored, self._stored, self._hurry = self._stored, Latch(), Latch()
+                taken, self._waiting_bytes = [*waiting], 0
+                waiting.clear()
                 try:
-                    pause = _GATHER_SECONDS if await self._store_waiting() else _RETRY_SECONDS
+                    pause = _GATHER_SECONDS if await self._store(taken) else _RETRY_SECONDS
                 finally:
-                    assert stored is not None
                     stored.set()
         finally:
-            assert self._stored is not None
+            self._waiting = None
             self._stored.set()
-            self._stored, self._hurry = None, Latch()
 
-    async def _store_waiting(self) -> bool:
-        events = [Gap(self._location, self._missed), *self._waiting] if self._missed else self._waiting
-        self._waiting, self._missed = [], 0
-        for start in range(0, len(events), _BATCH):
+    async def _store(self, taken: list[_Waiting]) -> bool:
+        missed = self._missed  # which goes on counting meanwhile
+        for start in range(0, len(taken) or 1, PAGE):
             try:
-                await self._database.write(*self._appending(events[start : start + _BATCH]))
+                await self._store_batch(missed, taken[start : start + PAGE])
             except StoreError as error:
                 logger(location=str(self._location)).error("events were not stored", reason=str(error))
-                self._missed += _count(events[start:])
+                self._missed += len(taken) - start
                 return False
-            self._database.notifier.notify(self._key)
+            self._missed, missed = self._missed - missed, 0
+            self._database.notifier.notify(self._table.key)
         return True
 
-    def _appending(self, events: Sequence[Event]) -> list[Statement]:
-        if not events:
-            return []
-        # The counter's row stays locked until the commit, so no reader sees a number before those below it.
-        rows = [(len(events) - place, *self._entry(event)) for place, event in enumerate(events, 1)]
-        insert = (
-            f"{_INSERT} SELECT location, last - column1, column2, column3, column4 FROM plugscope_journals, "
-            f"(VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))}) AS batch WHERE location = ?"
-        )
-        return [
-            (_COUNT, (self._key, len(rows))),
-            (insert, [*(value for row in rows for value in row), self._key]),
-            (_TRIM, (self._key, self._key, KEPT)),
-        ]
+    async def _store_batch(self, missed: int, batch: list[_Waiting]) -> None:
+        fences = [*dict.fromkeys(fence for _, around in batch for fence in around)]
 
-    def _entry(self, event: Event) -> tuple[str, str | None, str]:
+        def appending(rows: list[Rows]) -> list[Statement]:
+            fallen = {fence for fence, holds in zip(fences, rows[1][0], strict=True) if not holds} if fences else set()
+            entries = [entry for entry, around in batch if fallen.isdisjoint(around)]
+            lost = missed + len(batch) - len(entries)
+            return self._table.appending([self._gap(lost), *entries] if lost else entries)
+
+        if not fences:
+            await self._database.write(*appending([]))
+            return
+        # Checked with the journal locked, so these come before the events of whoever takes the work over, or never.
+        checks = ", ".join(f"EXISTS ({fence.statement[0]})" for fence in fences)
+        values = [value for fence in fences for value in fence.statement[1]]
+        await self._database.write(self._table.locking(), (f"SELECT {checks}", values), then=appending)
+
+    def _entry(self, event: Event) -> Entry:
+        if isinstance(event, Gap):
+            return self._gap(event.missed)
         try:
-            return event.type, self._subject_of(event), to_json(event, defects=False)
+            entry = Entry(event.type, self._subject_of(event), to_json(event, defects=False))
         except Exception as error:  # such as a tool's progress that holds what is not JSON
-            logger(location=str(self._location)).error("an event is not JSON", exception=trace(error))
-            return self._entry(Gap(self._location, 1))
+            logger(location=str(self._location), type=event.type).error("an event is not JSON", exception=trace(error))
+            return self._gap(1)
+        if len(entry.record) > MAX_EVENT_BYTES:
+            logger(location=str(self._location), type=event.type).error(
+                f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB"
+            )
+            return self._gap(1)
+        return entry
+
+    def _gap(self, missed: int) -> Entry:
+        return _gap(self._location, missed)
 
 
 class JournaledBus(EventBus):
-    """An EventBus that also adds its events to a Journal, from when it is given one."""
+    """An EventBus that also adds its events to a Journal, from when `keep` is first called."""
 
-    journal: Journal | None = None
+    def __init__(self, location: LocationRef, open_journal: Callable[[LocationRef], Journal] | None = None) -> None:
+        super().__init__(location)
+        self._open_journal = open_journal
+        self.journal: Journal | None = None
+
+    def keep(self) -> Journal:
+        """The Location's Journal, in which this worker stores its events from now on."""
+        if self.journal is None:
+            assert self._open_journal is not None
+            self.journal = self._open_journal(self.location)
+        return self.journal
 
     @property
     def heard(self) -> bool:
@@ -209,30 +227,22 @@ async def write_and_emit(
     return rows
 
 
+async def flush_events(events: EventBus) -> None:
+    """Wait until the journal, if there is one, has the events so far, which then precede any answer to the next act."""
+    if isinstance(events, JournaledBus) and events.journal is not None:
+        await events.journal.flush()
+
+
 async def _write_with_gap(database: Database, location: LocationRef, statements: Sequence[Statement]) -> list[Rows]:
     """For a worker that stores no events. If another does, its readers are told that they have missed some."""
-    key = _key(location)
-    count = "UPDATE plugscope_journals SET last = last + 1 WHERE location = ?"
-    insert = f"{_INSERT} SELECT location, last, ?, NULL, ? FROM plugscope_journals WHERE location = ?"
-
-    def gap(rows: list[Rows]) -> list[Statement]:
-        return [(insert, (Gap.type, to_json(Gap(location, 0)), key)), (_TRIM, (key, key, KEPT))] if rows[-1] else []
-
-    *rows, kept = await database.write(*statements, (count, [key]), then=gap)
+    table = JournalTable(location, KEPT, KEPT_BYTES)
+    *rows, kept = await database.write(
+        *statements, table.finding_last(), then=lambda rows: table.appending([_gap(location, 0)] if rows[-1] else [])
+    )
     if kept:
-        database.notifier.notify(key)
+        database.notifier.notify(table.key)
     return rows
 
 
-def forgetting(location: LocationRef, subject: str) -> Statement:
-    """The statement that erases the stored events about a subject."""
-    # The subject's column has its name from format 1.
-    return "DELETE FROM plugscope_events WHERE location = ? AND session_id = ?", (_key(location), subject)
-
-
-def _key(location: LocationRef) -> str:
-    return hashlib.sha256(location_key(location).encode()).hexdigest()[:32]  # short enough for a NOTIFY
-
-
-def _count(events: Sequence[Event]) -> int:
-    return sum(event.missed if isinstance(event, Gap) else 1 for event in events)
+def _gap(location: LocationRef, missed: int) -> Entry:
+    return Entry(Gap.type, "", to_json(Gap(location, missed)))

@@ -29,8 +29,7 @@ class Values:
         self._database = database
         self._plugin = plugin
         self._updating = anyio.Lock()
-        folder = location.project if view == "project" else location.directory
-        self._view = "" if view == "plugin" else json.dumps([view, os.fspath(folder), location.workspace])
+        self._view = view_key(location, view)
 
     @implementation()
     async def get(self, key: str, default: Any = None) -> Any:
@@ -93,6 +92,13 @@ class Values:
         if not isinstance(key, str) or "\0" in key or len(key.encode()) > MAX_KEY_BYTES:
             raise ValueError(f"a storage key is text of at most {MAX_KEY_BYTES} bytes, with no NUL")
         return self._plugin, self._view, key
+
+
+def view_key(location: LocationRef, view: View) -> str:
+    """The text that marks a value as belonging to this view of a Location."""
+    in_project = view == "project" and location.name is None and location.has_directory
+    place = os.fspath(location.project) if in_project else location.place
+    return "" if view == "plugin" else json.dumps([view, place, location.workspace])
 
 
 def _json(key: str, value: Any) -> str:

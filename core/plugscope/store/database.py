@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -20,7 +19,10 @@ Then = Callable[[list[Rows]], Sequence[Statement]]
 
 
 class Database(Protocol):
-    """An open store. The kernel's tables and an extension's are read and written through it."""
+    """An open store. The kernel's tables and an extension's are read and written through it.
+
+    A read or a write rides out an outage or a lock of up to 30 seconds, and then raises StoreUnavailable.
+    """
 
     notifier: Notifier
     row_lock: str
@@ -34,12 +36,21 @@ class Database(Protocol):
         """Run the statements as one transaction, and return each one's rows once it is durable.
 
         One with no RETURNING gives an empty row for each that it changed, which in SQLite costs half as much.
-        A write that has begun is not stopped by cancellation: the caller waits for it, and is cancelled afterwards.
+        Cancellation does not stop a write: the caller waits for it, and is cancelled afterwards. Only one that the
+        store has kept waiting for 3 seconds is given up, and may then have been committed.
         `then` must be quick and change nothing: it may be called in another thread, and again if the write is retried.
         """
+        ...
+
+    async def scrub(self) -> None:
+        """Clear deleted rows out of SQLite's log, unless another process is reading it. PostgreSQL has its vacuum."""
+        ...
+
+    def hurry(self) -> None:
+        """From now on, fail what the store keeps waiting for 3 seconds, not 30. Call it when beginning to stop."""
         ...
 
 
 def location_key(location: LocationRef) -> str:
     """The text that marks a row as one Location's."""
-    return json.dumps([os.fspath(location.directory), location.workspace])
+    return json.dumps([location.place, location.workspace])

@@ -9,7 +9,8 @@ from typing import Self
 
 from plugscope_api import StoreError
 
-from .database import Rows, Statement, Then
+from .database import Rows, Statement
+from .jobs import Job
 
 _around: ContextVar[tuple[Fence, ...]] = ContextVar("plugscope.fences", default=())
 
@@ -25,7 +26,7 @@ class Fence:
 
     def __enter__(self) -> Self:
         self._open = True
-        self._token = _around.set((*_standing(), self))
+        self._token = _around.set((*fences_around(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -53,15 +54,15 @@ def unfenced() -> AbstractContextManager[object, None]:
     return block
 
 
-def write_behind_fences(
-    write: Callable[[Sequence[Statement], Then | None], Awaitable[list[Rows]]],
-    statements: Sequence[Statement],
-    then: Then | None,
-    row_lock: str,
-) -> Awaitable[list[Rows]]:
-    """Call `write`, with the checks of the caller's fences at the head of its transaction."""
-    if not (fences := _standing()):
-        return write(statements, then)
+def fences_around() -> tuple[Fence, ...]:
+    """The fences that the caller's writes are behind."""
+    return tuple([fence for fence in _around.get() if fence._open or fence.lost])
+
+
+async def write_behind_fences(run: Callable[[Job], Awaitable[list[Rows]]], job: Job, row_lock: str) -> list[Rows]:
+    """Run a write, with the checks of the caller's fences at the head of its transaction."""
+    if not (fences := fences_around()):
+        return await run(job)
 
     def checked(rows: list[Rows]) -> Sequence[Statement]:
         for fence, found in zip(fences, rows, strict=False):
@@ -69,14 +70,7 @@ def write_behind_fences(
                 fence.lost = True
             if fence.lost:
                 raise StoreError("nothing was stored: another worker has taken this work over, or it has been removed")
-        return then(rows[len(fences) :]) if then else ()
+        return job.then(rows[len(fences) :]) if job.then else ()
 
-    async def checking() -> list[Rows]:
-        checks = [(f"{sql} {row_lock}", values) for sql, values in (fence.statement for fence in fences)]
-        return (await write([*checks, *statements], checked))[len(fences) :]
-
-    return checking()
-
-
-def _standing() -> Sequence[Fence]:
-    return [fence for fence in _around.get() if fence._open or fence.lost]
+    checks = [(f"{sql} {row_lock}", values) for sql, values in (fence.statement for fence in fences)]
+    return (await run(Job([*checks, *job.statements], writes=True, then=checked)))[len(fences) :]

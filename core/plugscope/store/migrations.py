@@ -23,7 +23,16 @@ KERNEL_STEPS = (  # a released one is never edited
             PRIMARY KEY (location, number)
         )""",
     ),
-    ("CREATE INDEX plugscope_events_by_subject ON plugscope_events (location, session_id, number)",),
+    (
+        "CREATE INDEX plugscope_values_by_view ON plugscope_values (view)",
+        "ALTER TABLE plugscope_journals ADD COLUMN bytes BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE plugscope_journals ADD COLUMN trimmed BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE plugscope_events ADD COLUMN start BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE plugscope_events ADD COLUMN size INTEGER",
+        "UPDATE plugscope_events SET session_id = '' WHERE type = 'gap'",
+        "CREATE INDEX plugscope_events_by_subject ON plugscope_events (location, session_id, number)",
+        "CREATE TABLE plugscope_writers (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+    ),
 )
 _VERSIONS = "extension versions"  # no plugin's id has a space, so none can reach these values
 _SET_VERSION = (

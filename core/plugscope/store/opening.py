@@ -52,6 +52,14 @@ class _LazySqlite:
     async def write(self, *statements: Statement, then: Then | None = None) -> list[Rows]:
         return await (self._database or await self._opened()).write(*statements, then=then)
 
+    async def scrub(self) -> None:
+        if self._database:
+            await self._database.scrub()
+
+    def hurry(self) -> None:
+        if self._database:
+            self._database.hurry()
+
     async def _opened(self) -> Database:
         error = None
         if not self._scope.closing:
