@@ -124,6 +124,8 @@ async def test_what_the_store_refused_becomes_a_gap_with_no_further_event(tmp_pa
 async def test_an_idle_journal_has_no_task(tmp_path):
     async with opened(tmp_path, Fake().plugin) as (host, here):
         await here.session.prompt((await here.session.create()).id, "Go")
+        host.journal(await host.location(tmp_path, workspace="other"))  # all of a Host's share one task
+        await host.settled()
         before = str(host.snapshot())
         journal = host.journal(here)
         await here.session.note((await here.session.create()).id, "Mind")
