@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Never, Protocol, TypedDict, Unpack
 
-from attrs import frozen
+from attrs import field, frozen
 
 from plugscope_runtime import Effect
 
@@ -13,9 +13,10 @@ from ..domain import BaseEditor, Domain
 from ..hooks import Eventually
 from ..operation import after_setup, remote
 from ..surface import Reader, Transformer, action
-from .message import Image, Text
+from .message import Attachment
 from .model import ModelError
-from .session import Reply, SessionError, Sessions
+from .session import Reply, Sessions
+from .session_errors import SessionError
 
 __all__ = [
     "COMMANDS", "Command", "CommandCall", "CommandEditor", "CommandError", "CommandFields", "CommandOperations",
@@ -59,6 +60,8 @@ class Command:
     agent: str | None = None
     model: str | None = None
     subagent: bool | None = None
+    configured: bool = field(default=False, kw_only=True, eq=False)
+    """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
 
 
 class CommandFields(TypedDict, total=False):
@@ -90,7 +93,7 @@ class Prepared:
 
     session_id: str
     text: str
-    attachments: tuple[Text | Image, ...]
+    attachments: tuple[Attachment, ...]
     agent: str | None
     model: str | None
 

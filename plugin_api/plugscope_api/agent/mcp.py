@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Never, Protocol, TypedDict, Unpack
+from typing import Literal, Never, Protocol, TypedDict, Unpack, get_args
 
 from attrs import field, frozen, validators
 
@@ -18,14 +18,28 @@ from ..secrets import SECRET
 from ..surface import Reader, Transformer
 
 __all__ = [
-    "MCP_SERVERS", "McpChanged", "McpEditor", "McpFields", "McpOperations", "McpServer", "McpServers", "McpStatus",
-    "PluginMcpServers",
+    "MCP_SERVERS", "McpChanged", "McpEditor", "McpFields", "McpOAuth", "McpOperations", "McpServer", "McpServers",
+    "McpStatus", "PluginMcpServers",
 ]  # fmt: skip
 
 CLIENTS = "PLUGSCOPE_MCP_CLIENTS"
 """The variable that lists the Locations above a server, so that `plugscope mcp` does not start itself without end."""
 
 McpState = Literal["connecting", "connected", "failed", "disabled"]
+McpProtocol = Literal["auto", "legacy", "2026-07-28"]
+
+
+@frozen
+class McpOAuth:
+    """How to sign in to a remote MCP server that asks for it."""
+
+    client_id: str | None = None
+    """That of a client that is registered already. Without it, one is registered at each sign-in."""
+    client_secret: str | None = field(default=None, repr=SECRET)
+    scope: str | None = None
+    """The scopes to ask for, with spaces between them. By default, those that the server names."""
+    redirect_uri: str = "http://127.0.0.1:19876/mcp/oauth/callback"
+    """Where the browser is sent with the code. `plugscope login` listens there, if it is on this machine."""
 
 
 @frozen
@@ -48,6 +62,12 @@ class McpServer:
     startup_timeout: float = field(default=30, validator=validators.gt(0))
     catalog_timeout: float = field(default=30, validator=validators.gt(0))
     execution_timeout: float = field(default=600, validator=validators.gt(0))
+    protocol: McpProtocol = field(default="auto", validator=validators.in_(get_args(McpProtocol)))
+    """With "auto", the protocol of 2026 is tried first. "legacy" is any from before it."""
+    oauth: McpOAuth | None = McpOAuth()
+    """With None, or with an Authorization header, nobody is asked to sign in."""
+    configured: bool = field(default=False, kw_only=True, eq=False)
+    """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
 
     def __attrs_post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
@@ -73,6 +93,8 @@ class McpFields(TypedDict, total=False):
     startup_timeout: float
     catalog_timeout: float
     execution_timeout: float
+    protocol: McpProtocol
+    oauth: McpOAuth | None
 
 
 class McpEditor(BaseEditor[McpServer]):

@@ -43,6 +43,8 @@ class Reference:
     branch: str | None = None
     description: str = ""
     hidden: bool = False
+    configured: bool = field(default=False, kw_only=True, eq=False)
+    """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
     source: str = field(init=False, default=Factory(_source, takes_self=True))
 
     def __attrs_post_init__(self) -> None:

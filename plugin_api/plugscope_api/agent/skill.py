@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ..domain import BaseEditor, Domain
 from ..surface import Reader, Transformer
@@ -25,6 +25,8 @@ class Skill:
     body: str = ""
     folder: Path | None = None
     hidden: bool = False
+    configured: bool = field(default=False, kw_only=True, eq=False)
+    """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
 
 
 class SkillFields(TypedDict, total=False):

@@ -35,8 +35,8 @@ async def test_each_field_names_its_plugin_or_its_file_in_order(tmp_path, home):
     second = editing("second", "agent", lambda agents: agents.update("reviewer", steps=7, color="red"))
     async with opened(tmp_path, first, second, user_config=True) as (_, here):
         found = await here.explain.record("agent", "reviewer")
-    assert story(found, "steps") == [("first", 5), ("second", 7), ("plugscope.config.agents", 9)]
-    assert [change.sources for change in found.changes[2:]] == [(str(user),), (str(markdown),)]
+    assert story(found, "steps") == [("first", 5), ("second", 7), ("plugscope.config.overrides", 9)]
+    assert [change.sources for change in found.changes[-2:]] == [(str(user),), (str(markdown),)]
     assert files(found, "mode") == files(found, "system") == (str(markdown),)
     assert files(found, "color")[0].startswith(f"{__file__}:")
     assert found.fields["steps"] == 9

@@ -65,9 +65,9 @@ async def test_the_agent_is_told_of_folders_and_repositories_but_not_hidden_ones
         await host.register(notes)
         files = await here.reference.resolve("lib")
         assert await told(host, here) == [
-            {"name": "notes", "path": str(repo), "description": "Two\nlines"},
             {"name": "lib", "path": str(files)},
             {"name": "lost", "path": f"{tmp_path}/no", "state": "unavailable"},
+            {"name": "notes", "path": str(repo), "description": "Two\nlines"},
         ]
         with pytest.raises(ReferenceUnavailable, match="not a folder"):
             await here.reference.resolve("lost")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -30,15 +30,10 @@ from ..permission import Permissions
 from ..permission.paths import EXTERNAL
 from ..permission.rulebook import STRICTNESS
 from ..sessions import origin_in
-from . import configured, providers, sources
-from .interop import mcp
 from .toolbox.files import locate
 
-if TYPE_CHECKING:
-    pass
-
-_APPLY_CONFIG = frozenset(each.id for each in (*configured.POST, *providers.POST, *sources.POST, mcp.configured))
-"""The plugins whose edits are put down to the files that they read."""
+_APPLY_CONFIG = "plugscope.config."
+"""How the ids start of the plugins whose edits are put down to the files that they read."""
 
 
 class _Explainer:
@@ -108,7 +103,7 @@ def field_sources(config: Config, plugin: str, domain: str, id: str) -> FieldSou
     """See `Extension.field_sources`."""
     from ..config.origins import Origins  # which no start should wait for
 
-    return Origins(config, domain, id) if plugin in _APPLY_CONFIG else None
+    return Origins(config, domain, id) if plugin.startswith(_APPLY_CONFIG) else None
 
 
 @Plugin.define("plugscope.explain.permission", provides=lambda ctx: layer(ExplainPermission).value(_Explainer(ctx)))

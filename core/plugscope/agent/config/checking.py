@@ -53,7 +53,7 @@ def json_schema(*, closed: bool = False) -> dict[str, Any]:
         definition["properties"] = {
             "modelID" if key == "model_id" else key: _simplified(key, value)
             for key, value in definition["properties"].items()
-            if (name, key) not in (("Rule", "source"), ("Rule", "trusted"))
+            if (name, key) not in (("Rule", "source"), ("Rule", "trusted"), ("Policy", "source"))
         }
         if closed:
             definition["additionalProperties"] = False
@@ -61,6 +61,7 @@ def json_schema(*, closed: bool = False) -> dict[str, Any]:
         "PluginItem": "string",
         "ReferenceConfig": "string",
         "McpTimeout": "integer",
+        "McpOAuthConfig": "boolean",
         "WebSearchConfig": "boolean",
     }
     for name, short in short_forms.items():
@@ -123,17 +124,29 @@ def _follow(value: Any, path: list[str | int], known: dict[int, dict[str, str]])
 
 
 def _refuse_restriction(key: str, value: Any, steps: list[str | int]) -> None:
-    if steps and steps[0] != "agents" and not {"permissions", "policies"} & {*steps}:
-        known: tuple[str, ...] = ("disabled",)
-    else:
-        known = _RESTRICTIONS
-    close = get_close_matches(key.lower(), known, n=1, cutoff=0.8)
-    if close or (len(known) > 1 and key.strip() in _MISPLACED) or any(string == "deny" for _, string in strings(value)):
-        hint = close or get_close_matches(key, ["agents", "action", "resource", "effect"], n=1) or ["permissions"]
-        raise Mistake(
-            f"{dotted((*steps, key))} is not a known key, and it looks like a restriction. Did you mean {hint[0]!r}?",
-            key,
-        )
+    holds_rules = not steps or steps[0] == "agents" or bool({"permissions", "policies"} & {*steps})
+    close = get_close_matches(key.lower(), _RESTRICTIONS if holds_rules else ("disabled",), n=1, cutoff=0.8)
+    if close or (holds_rules and key.strip() in _MISPLACED) or any(string == "deny" for _, string in strings(value)):
+        known = _keys_at(steps)
+        known += ["tools"] if "permissions" in known else []
+        meant = [*close, *get_close_matches(key, ["agents", "action", "resource", "effect"], n=1), "permissions"]
+        if hint := next((name for name in meant if name in known), None):
+            advice = f"Did you mean {hint!r}?"
+        elif steps[0] == "commands":
+            advice = "A command has none of its own: give it an `agent` that has them."
+        else:
+            advice = f"The keys here are: {', '.join(known)}."
+        raise Mistake(f"{dotted((*steps, key))} is not a known key, and it looks like a restriction. {advice}", key)
+
+
+def _keys_at(steps: list[str | int]) -> list[str]:
+    """The keys that the object at the end of these steps may have."""
+    schema = root = json_schema()
+    for step in steps:
+        schema = schema.get("properties", {}).get(step) or schema.get("items") or schema["additionalProperties"]
+        if "$ref" in schema:
+            schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
+    return [*schema["properties"]]
 
 
 def _wanted(fault: Any, value: Any) -> str:

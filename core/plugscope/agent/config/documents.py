@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from .normalising import normalise
 from .records import Document
 
 INLINE = "config="
-_RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers")
+_RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers", "subagent_depth")
 _MARKDOWN = (("agent", "agents"), ("mode", "mode"), ("command", "commands"))
 
 
@@ -32,20 +34,37 @@ class Reader:
 
     def json(self, path: Path, trusted: bool) -> Iterator[Document]:
         """A JSON file's Document, if it exists. Raises ConfigError, rather than go on without its restrictions."""
+        with _blaming(path):
+            if (text := self._files.read(path, trusted)) is not None:
+                self._files.protect(path)
+                yield self._parsed(text, str(path), path.parent, trusted)
 
+    def variable(self, name: str, text: str) -> Document:
+        """The Document of the JSON in an environment variable. Raises ConfigError."""
+        with _blaming(name):
+            return self._parsed(text, name, self._location.directory, True)
+
+    def preferences(self, path: Path) -> Document:
+        """The Document of a macOS property list. Raises ConfigError."""
+        import plistlib
+
+        with _blaming(path):
+            try:
+                given = plistlib.loads(path.read_bytes()).items()
+                text = json.dumps({key: value for key, value in given if not key.startswith(("Payload", "_"))})
+            except Exception as error:  # its parsers have no one class of error
+                raise Mistake(f"it cannot be read as a property list of JSON values: {error}") from None
+            return self._parsed(text, str(path), path.parent, True)
+
+    def _parsed(self, text: str, file: str, base: Path, trusted: bool) -> Document:
         def read(written: str) -> str:
-            text = self._files.read(target := absolute(path.parent, written), True)
+            text = self._files.read(target := absolute(base, written), True)
             if text is None:
                 raise Mistake("there is no such file")
             self._files.protect(target)
             return text
 
-        try:
-            if (text := self._files.read(path, trusted)) is not None:
-                self._files.protect(path)
-                yield self._document(jsonc.parse(text, read if trusted else None), str(path), path.parent, trusted)
-        except Mistake as mistake:
-            raise ConfigError(problem(str(mistake), path, mistake.where, error=True)) from None
+        return self._document(jsonc.parse(text, read if trusted else None), file, base, trusted)
 
     def inline(self, config: Mapping[str, Any]) -> Document:
         """The Document of an embedder's `config=`. Raises ConfigError."""
@@ -61,11 +80,15 @@ class Reader:
 
     def markdown(self, folder: Path, trusted: bool) -> Iterator[Document]:
         """A config folder's agents and commands. Raises ConfigError if an agent's file may be half written."""
+        first: dict[tuple[str, str], str] = {}
         for name, section in _MARKDOWN:
             for root in (folder / name, folder / f"{name}s"):
                 for path in self._files.walk(root, trusted):
                     if path.suffix.lower() == ".md" and not path.is_dir():
-                        yield self._entry(section, path.relative_to(root).with_suffix("").as_posix(), path, trusted)
+                        entry = self._entry(section, path.relative_to(root).with_suffix("").as_posix(), path, trusted)
+                        for key, id in ((key, id) for key, named in entry.data.items() for id in named):
+                            self._files.report_namesake(id, path, first.setdefault((key, id), entry.file))
+                        yield entry
 
     def _entry(self, section: str, id: str, path: Path, trusted: bool) -> Document:
         text = name = None
@@ -142,6 +165,14 @@ class Reader:
             for holder in holders:
                 if key in holder:
                     holder[key] = Located.like(holder[key], str(absolute(base, holder[key])))
+
+
+@contextmanager
+def _blaming(file: object) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise ConfigError(problem(str(mistake), file, mistake.where, error=True)) from None
 
 
 def _entry_of(steps: Steps, trusted: bool) -> Steps:

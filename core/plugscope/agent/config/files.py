@@ -45,6 +45,11 @@ class Files:
         held = problem(f"held back until the project is trusted: {what}", file, where, error=False)
         self.problems[evolve(held, held_back=True)] = None
 
+    def report_namesake(self, id: str, path: Path, first: str | Path) -> None:
+        """Note that a file overrides the `first` one with its id in its own folder, where that is seldom meant."""
+        if real(path) != real(Path(first)):
+            self.report(f"{id!r} is also the id of {first}, which this overrides. Rename one.", path, error=True)
+
     def protect(self, path: Path) -> None:
         """Note a path that config or code comes from."""
         self.protected[real(path)] = None

@@ -3,41 +3,49 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from plugscope.kernel import PluginEntry, Seen, absolute
+from attrs import evolve
+
+from plugscope.kernel import PluginEntry, Seen, absolute, find_location, installed, real
 from plugscope_api import LocationRef
 
 from ..settings import HostSettings
+from .above import config_paths, is_a_strangers, restrictions_in
 from .checking import structure
 from .documents import Reader
 from .files import Files
-from .located import nearest, plain, shown
+from .located import nearest, shown
 from .merging import merge
-from .plugins import entry_of, folder_of, shared_modules
-from .records import DEFAULT_AGENT, Config, Document
+from .places import FILE_NAMES as FILE_NAMES
+from .places import FOLDER_NAMES as FOLDER_NAMES
+from .places import Places
+from .places import user_folders as user_folders
+from .plugins import entries_of, folder_of, shared_modules
+from .policies import LAST_WORD
+from .records import BUILT_IN_AGENTS, DEFAULT_AGENT, Config, Document
 from .texts import Place, find_instructions, find_skills
 from .trust import Restriction, record_of
 
-NAMES = ("opencode", "plugscope")
-FILE_NAMES = tuple(f"{name}.{suffix}" for name in NAMES for suffix in ("json", "jsonc"))
-FOLDER_NAMES = tuple(f".{name}" for name in NAMES)
 _RESOLVED = ("plugins", "skills", "instructions")
 
 
 def load_config(
-    location: LocationRef, settings: HostSettings, inline: Sequence[Mapping[str, Any]], trust: bool | None, seen: Seen
+    location: LocationRef,
+    settings: HostSettings,
+    inline: Sequence[Mapping[str, Any]],
+    trust: bool | None,
+    seen: Seen,
+    own_files: bool = True,
 ) -> Config:
-    """A Location's Config. It blocks, so call it in a thread. `inline` is the embedder's own, which comes last."""
-    return Loading(location, settings, inline, trust, seen).config()
-
-
-def user_folders() -> list[Path]:
-    """The user's own config folders, lowest precedence first."""
-    base = os.environ.get("XDG_CONFIG_HOME", "")
-    return [(Path(base) if os.path.isabs(base) else Path.home() / ".config") / name for name in NAMES]
+    """A Location's Config. It blocks, so call it in a thread. The arguments are those of a ConfigRequest."""
+    return Loading(
+        location, settings if own_files else evolve(settings, project_config=False), inline, trust, seen
+    ).config()
 
 
 class Loading:
@@ -51,55 +59,104 @@ class Loading:
         trust: bool | None,
         seen: Seen,
     ) -> None:
-        self._location = location
         self._settings = settings
+        self._places = places = Places(location, settings)
+        record = record_of(location.project, settings)
+        self._trusted = trusted = os.path.exists(seen.note(record)) if trust is None else trust
+        if not location.has_directory:  # only for what `config=` names by a relative path
+            location = LocationRef(settings.home, project=settings.home)
+        self._location = location
         self._files = files = Files(seen, location.project)
-        self._trusted = trusted = (
-            os.path.exists(seen.note(record_of(location.project, settings))) if trust is None else trust
-        )
-        upward = (location.directory, *location.directory.parents)
-        self._levels = upward[upward.index(location.project) :: -1]
-        """From the project's root down to the directory."""
-        self._user = [(f, True) for f in user_folders() if settings.user_config and files.reaches(f, True)]
-        nested = (level / name for level in self._levels for name in FOLDER_NAMES)
-        self._nested = [(folder, trusted) for folder in nested if files.reaches(folder, trusted)]
-        self.documents: list[Document] = []
+        above = [folder for folder in places.above if folder not in places.user and config_paths(folder)]
+        trusted_above = [f for f in above if trust is not False and self._is_trusted(f)]
+        self._levels = [*((folder, True) for folder in trusted_above), *((level, trusted) for level in places.levels)]
+        self._user = self._existing((folder, True) for folder in places.user)
+        self._nested = self._existing((level / name, own) for level, own in self._levels for name in FOLDER_NAMES)
+        self._managed = self._existing((folder, True) for folder in places.managed)
+        self._reader = Reader(files, location)
+
+        before, after = [*self._read_user()], [*self._read_project(), *self._read_last(inline)]
+        agents = {*BUILT_IN_AGENTS, *(id for each in (*before, *after) for id in each.data.get("agents", ()))}
+        limits = (each for folder in above if folder not in trusted_above for each in self._read_above(folder, agents))
+        self.documents = [*before, *limits, *after]
+        users: dict[str, Any] = reduce(merge, (each.data for each in self.documents if each.trusted), {})
         self._merged: dict[str, Any] = {}
-        users: dict[str, Any] = {}
-        for document in self._read(inline):
-            if document.trusted:
-                users = merge(users, document.data)
-            else:
+        for document in self.documents:
+            if not document.trusted:
                 Restriction(document, users, files, location.directory).apply()
-            _sign_rules(document)
-            self.documents.append(document)
+            _sign(document)
             self._merged = merge(self._merged, document.data)
         # Other files may define such an agent too. It must not load without its limits, nor another take its place.
         if unusable := {id: {"disabled": True} for document in self.documents for id in document.unusable_agents}:
             default = {"default_agent": DEFAULT_AGENT} if DEFAULT_AGENT in unusable else {}
             self._merged = merge(default | self._merged, {"agents": unusable})
 
-    def _read(self, inline: Sequence[Mapping[str, Any]]) -> Iterator[Document]:
-        reader = Reader(self._files, self._location)
-        levels = [(level, self._trusted) for level in self._levels]
-        for places, has_markdown in ((self._user, True), (levels, False), (self._nested, True)):
-            for folder, trusted in places:
-                for name in FILE_NAMES:
-                    yield from reader.json(folder / name, trusted)
-                if has_markdown:
-                    yield from reader.markdown(folder, trusted)
-        yield from map(reader.inline, inline)
+    def _is_trusted(self, folder: Path) -> bool:
+        return os.path.exists(self._files.seen.note(record_of(find_location(folder, None).project, self._settings)))
+
+    def _existing(self, folders: Iterable[Place]) -> list[Place]:
+        return [(folder, trusted) for folder, trusted in folders if self._files.reaches(folder, trusted)]
+
+    def _read_user(self) -> Iterator[Document]:
+        yield from _in_folders(self._reader, self._user)
+        for folder in self._places.replaced:
+            if os.path.isdir(folder) and real(folder) not in map(real, self._places.user):
+                self._files.report("not read, since OPENCODE_CONFIG_DIR takes its place", folder)
+        if named := self._places.variables.get("OPENCODE_CONFIG"):
+            if not self._files.reaches(path := absolute(Path.cwd(), named), True):
+                self._files.report("OPENCODE_CONFIG names it, but there is no such file", path, error=True)
+            self._files.protect(path)
+            yield from self._reader.json(path, True)
+
+    def _read_above(self, folder: Path, agents: Collection[str]) -> Iterator[Document]:
+        """The restrictions of a folder above the project that is not trusted itself."""
+        files = Files(self._files.seen, Path(folder.anchor))  # what else is wrong in them does not matter here
+        reader = Reader(files, self._location)
+        for path in config_paths(folder):
+            if is_a_strangers(path, self._location.project):
+                self._files.report("not read, since it is above the project and belongs to another user", path)
+                continue
+            for document in _in_folders(reader, [(path, False)]) if path.is_dir() else reader.json(path, False):
+                if (kept := restrictions_in(document.data, agents)) != document.data:
+                    advice = f"For the rest, run `plugscope trust -C {shlex.quote(str(folder))}`."
+                    self._files.report(f"it is above the project, so only its restrictions apply. {advice}", path)
+                unusable = [id for id in document.unusable_agents if id in agents]
+                yield Document(document.file, document.base, False, kept, unusable)
+        self._files.problems |= {each: None for each in files.problems if each.error or each.held_back}
+        self._files.protected |= files.protected
+
+    def _read_project(self) -> Iterator[Document]:
+        for level, trusted in self._levels:
+            for name in FILE_NAMES if level not in self._places.user else ():
+                yield from self._reader.json(level / name, trusted)
+        yield from _in_folders(self._reader, self._nested)
+
+    def _read_last(self, inline: Sequence[Mapping[str, Any]]) -> Iterator[Document]:
+        for name, form in (("OPENCODE_CONFIG_CONTENT", "{}"), ("OPENCODE_PERMISSION", '{{"permission": {}}}')):
+            if text := self._places.variables.get(name, "").strip():
+                yield self._reader.variable(name, form.format(text))
+        yield from map(self._reader.inline, inline)
+        yield from _in_folders(self._reader, self._managed)
+        if path := next((path for path in self._places.preferences if self._files.reaches(path, True)), None):
+            yield self._reader.preferences(path)
 
     def config(self) -> Config:
         """The Config that the files come to."""
-        files, folders = self._files, (*self._user, *self._nested)
-        plugins = tuple(entry for document in self.documents for entry in _plugins(document))
+        files, folders = self._files, (*self._user, *self._nested, *self._managed)
+        values = structure({key: value for key, value in self._merged.items() if key not in _RESOLVED})
+        policies = values.get("policies", ())
+        plugins = tuple(entry for document in self.documents for entry in entries_of(document, policies, files))
+        if policies:  # or a selector could lift them
+            plugins += (PluginEntry(LAST_WORD, self._location.directory, policies[0].source, True, required=True),)
         plugin_folders = tuple(
-            folder_of(f / name, trusted, files.seen) for f, trusted in folders for name in ("plugin", "plugins")
+            folder_of(folder / name, trusted, policies, files.seen)
+            for folder, trusted in folders
+            for name in ("plugin", "plugins")
         )
-        skills = find_skills(files, self._skill_roots())
-        levels = ((level, self._trusted) for level in self._levels)
-        instructions = find_instructions(files, (*self._user, *levels), self._listed_instructions())
+        skills = find_skills(files, self._skill_roots(folders))
+        instructions = find_instructions(
+            files, (*self._user, *self._levels), self._places.instructions, self._listed_instructions()
+        )
         discovered = (path for folder in plugin_folders for path in files.seen.entries(folder.path))
         for path in (*(folder for folder, _ in folders), *discovered, *filter(None, (entry.path for entry in plugins))):
             files.protect(path)
@@ -110,9 +167,12 @@ class Loading:
         ):
             if scripts := [path.name for path in files.seen.entries(folder) if path.suffix in (".ts", ".js")]:
                 files.report(f"JavaScript and TypeScript tools cannot run here: {', '.join(scripts)}", folder)
+        if values.get("codemode") and not installed("pydantic_monty"):
+            file = next(document.file for document in reversed(self.documents) if "codemode" in document.data)
+            files.report('Code Mode needs the `codemode` extra: pip install ".[codemode]"', file, error=True)
         unusable = {name: why for document in self.documents for name, why in document.unusable_providers.items()}
         return Config(
-            **structure({key: value for key, value in self._merged.items() if key not in _RESOLVED}),
+            **values,
             trusted=self._trusted,
             plugins=plugins,
             plugin_folders=plugin_folders,
@@ -125,12 +185,12 @@ class Loading:
             skill_files={skill.id: path for skill, path in skills},
         )
 
-    def _skill_roots(self) -> Iterator[Place]:
+    def _skill_roots(self, folders: Sequence[Place]) -> Iterator[Place]:
         homes = {Path.home(): True} if self._settings.user_config else {}
-        homes |= {level: self._trusted for level in self._levels if level not in homes}
+        homes |= {level: trusted for level, trusted in self._levels if level not in homes}
         for home, trusted in homes.items():
-            yield from ((home / name / "skills", trusted) for name in (".claude", ".agents"))
-        for folder, trusted in (*self._user, *self._nested):
+            yield from ((home / name / "skills", trusted) for name in self._places.skill_homes)
+        for folder, trusted in folders:
             yield from ((folder / name, trusted) for name in ("skill", "skills"))
         for document, written, trusted in self._listed("skills"):
             root = absolute(self._location.directory, written)
@@ -140,7 +200,8 @@ class Loading:
 
     def _listed_instructions(self) -> Iterator[Place]:
         for document, written, trusted in self._listed("instructions"):
-            paths = [path for level in self._levels for path in self._files.glob(level, written, trusted)]
+            bases = self._places.levels or [self._location.directory]
+            paths = [path for level in bases for path in self._files.glob(level, written, trusted)]
             if not paths:
                 self._files.report(f"instructions: no file matches {shown(written)!r}", document.file, written)
             yield from ((path, trusted) for path in paths)
@@ -156,15 +217,16 @@ class Loading:
                 yield document, written, document.trusted and (self._trusted or not own)
 
 
-def _plugins(document: Document) -> Iterator[PluginEntry]:
-    for index, item in enumerate(plain(document.data.get("plugins", []))):
-        options, required = item.get("options"), item.get("required", False)
-        error = document.unusable_plugins.get(index)
-        entry = PluginEntry(item["package"], document.base, document.file, document.trusted, options, required, error)
-        yield entry_of(entry)
+def _in_folders(reader: Reader, folders: Iterable[Place]) -> Iterator[Document]:
+    for folder, trusted in folders:
+        for name in FILE_NAMES:
+            yield from reader.json(folder / name, trusted)
+        yield from reader.markdown(folder, trusted)
 
 
-def _sign_rules(document: Document) -> None:
+def _sign(document: Document) -> None:
+    for policy in document.data.get("policies", ()):
+        policy["source"] = document.file
     for holder in (document.data, *document.data.get("agents", {}).values()):
         for rule in holder.get("permissions", ()):
             place = nearest(rule, ["effect"])

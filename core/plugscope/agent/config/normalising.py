@@ -20,10 +20,6 @@ ACTIONS = {"bash": "shell", "task": "subagent", "write": "edit", "patch": "edit"
 def normalise(document: Data) -> Data:
     """A file's data in the V2 form. Raises Mistake."""
     data = _without_nulls(document)
-    if isinstance(experimental := data.get("experimental"), dict) and "policies" in experimental:
-        _move(_inner(data, "experimental"), "policies", data, "policies", ("policies",))
-        if not data["experimental"]:
-            del data["experimental"]
     _gather_rules(data)
     _name_model(data)
     for key, convert in (("mode", _primary), ("agent", _agent), ("agents", _agent)):
@@ -41,7 +37,22 @@ def normalise(document: Data) -> Data:
     _apply(data, "references", _each(_reference))
     _apply(data, "websearch", lambda value: {"disabled": not value} if isinstance(value, bool) else value)
     _apply(data, "compaction", _compaction)
+    _experimental(data)
+    _apply(data, "policies", lambda items: [*map(_policy, items)] if isinstance(items, list) else items)
     return data
+
+
+def _experimental(data: Data) -> None:
+    if not isinstance(data.get("experimental"), dict):
+        return
+    experimental = data["experimental"] = _without_nulls(data["experimental"])
+    _move(experimental, "policies", data, "policies", ("policies",))
+    _move(experimental, "subagent_depth", data, "subagent_depth")
+    if (milliseconds := experimental.pop("mcp_timeout", None)) is not None:
+        mcp = _inner(data, "mcp")
+        mcp["timeout"] = dict.fromkeys(("catalog", "execution"), milliseconds) | _inner(mcp, "timeout")
+    if not experimental:
+        del data["experimental"]
 
 
 def _record(edit: Callable[[Data], None]) -> Callable[[Any], Any]:
@@ -155,9 +166,25 @@ def _server(server: Data) -> None:
     _apply(server, "enabled", lambda enabled: not enabled if isinstance(enabled, bool) else enabled)
     _rename(server, enabled="disabled")
     _apply(server, "timeout", _timeout)
+    _apply(server, "oauth", lambda oauth: {"disabled": not oauth} if isinstance(oauth, bool) else _oauth(oauth))
     for key in ("environment", "headers"):  # an unquoted {env:PORT} is a number
         _apply(server, key, _each(_text))
     _apply(server, "command", lambda words: [*map(_text, words)] if isinstance(words, list) else words)
+
+
+@_record
+def _oauth(oauth: Data) -> None:
+    _rename(oauth, clientId="client_id", clientSecret="client_secret")
+    _rename(oauth, callbackPort="callback_port", redirectUri="redirect_uri")
+
+
+@_record
+def _policy(policy: Data) -> None:
+    """`integration.use` of `mcp:name` is an older spelling of `mcp.use` of `name`."""
+    if policy.get("action") == "integration.use" and isinstance(resource := policy.get("resource"), str):
+        kind, colon, name = resource.partition(":")
+        if colon and kind in ("mcp", "skill", "plugin"):
+            policy.update(action=f"{kind}.use", resource=Located.like(resource, name))
 
 
 def _text(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,28 @@ from attrs import evolve
 
 from plugscope.kernel import PluginEntry, PluginFolder, Seen, Snapshots, Wording
 
+from .files import Files
+from .located import plain
+from .policies import Policy, denial
+from .records import Document
+
+_INTERNAL = re.compile(r"(-?)opencode\.(.+)")
+_RENAMED = {
+    "agent": "agents",
+    "config.agent": "config.agents",
+    "config.command": "config.commands",
+    "config.instruction": "config.instructions",
+    "config.mcp": "config.mcp",
+    "config.provider": "config.providers",
+    "config.reference": "config.references",
+    "config.skill": "config.skills",
+    "config.websearch": "config.websearch",
+    "config.worktree": "config.worktree",
+    "tools.mcp-resources": "tool.mcp-resources",
+    "vcs.*": "git",
+    "vcs.git": "git",
+    "websearch.*": "searxng",
+}
 _SCRIPTS = (".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs")
 _SCRIPT_FOLDER = ("package.json", "index.ts", "index.js")
 _NOT_PYTHON = "JavaScript and TypeScript plugins cannot run here"
@@ -20,16 +43,37 @@ WORDING = Wording(
 )
 
 
-def folder_of(path: Path, trusted: bool, seen: Seen) -> PluginFolder:
-    """Blocks."""
-    scripts = (entry for entry in seen.entries(path) if not entry.name.startswith("_") and _is_script(entry))
-    return PluginFolder(path, trusted, dict.fromkeys(scripts, _NOT_PYTHON), WORDING)
+def folder_of(path: Path, trusted: bool, policies: Sequence[Policy], seen: Seen) -> PluginFolder:
+    """A folder of plugins, with those in it that cannot or may not run. Blocks."""
+    entries = (entry for entry in seen.entries(path) if not entry.name.startswith("_"))
+    reasons = {
+        entry: _NOT_PYTHON if _is_script(entry) else denial(policies, "plugin.use", str(entry)) for entry in entries
+    }
+    return PluginFolder(path, trusted, {entry: why for entry, why in reasons.items() if why}, WORDING)
 
 
-def entry_of(entry: PluginEntry) -> PluginEntry:
-    """Blocks."""
-    foreign = _is_npm(entry) if entry.path is None else _is_script(entry.path)
-    return evolve(entry, unsupported=_NOT_PYTHON if foreign else None, wording=WORDING)
+def entries_of(document: Document, policies: Sequence[Policy], files: Files) -> Iterator[PluginEntry]:
+    """A document's `plugins`, less those that a policy denies. Blocks."""
+    for index, item in enumerate(plain(document.data.get("plugins", []))):
+        spec, error = _in_our_terms(item["package"]), document.unusable_plugins.get(index)
+        options, required = item.get("options"), item.get("required", False)
+        entry = PluginEntry(spec, document.base, document.file, document.trusted, options, required, error)
+        only_selects = spec.startswith(("-", "plugscope.")) or "*" in spec
+        if not only_selects and (why := denial(policies, "plugin.use", spec, str(entry.path or spec))):
+            files.report(f"the plugin {spec} is left out: {why}", document.file)
+            continue
+        foreign = _is_npm(entry) if entry.path is None else _is_script(entry.path)
+        yield evolve(entry, unsupported=_NOT_PYTHON if foreign else None, wording=WORDING)
+
+
+def _in_our_terms(spec: str) -> str:
+    """A selector of OpenCode's internal plugins, as one of ours. One that has no counterpart stays as it is."""
+    if (selector := _INTERNAL.fullmatch(spec)) is None:
+        return spec
+    sign, name = selector.groups()
+    if name in _RENAMED or name.startswith(("tool.", "provider.")) or name in ("*", "config.*", "plan"):
+        return f"{sign}plugscope.{_RENAMED.get(name, name)}"
+    return spec
 
 
 def shared_modules(entries: Sequence[PluginEntry], folders: Sequence[PluginFolder], seen: Seen) -> Iterator[Path]:

@@ -6,6 +6,7 @@ Names follow the V2 files. None means that no file gave a value. Paths are absol
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, cast
 
@@ -16,9 +17,10 @@ from plugscope.kernel import CONFIG, PluginEntry, PluginFolder
 from plugscope_api import SECRET, BaseEditor, Domain, Problem, Rule, Skill
 from plugscope_api.lowlevel import Table
 
-from .patterns import matches
+from .policies import Action, Policy, as_rules, denial
 
 DEFAULT_AGENT = "build"
+BUILT_IN_AGENTS = (DEFAULT_AGENT, "plan", "general")
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
 Price = Annotated[float, Meta(ge=0)]
@@ -143,21 +145,24 @@ class ProviderConfig(RequestConfig):
 
 
 @frozen(kw_only=True)
-class Policy:
-    """A rule on whether the providers that match `resource` may be used. The last match wins."""
-
-    action: Literal["provider.use"]
-    resource: str
-    effect: Literal["allow", "deny"]
-
-
-@frozen(kw_only=True)
 class McpTimeout:
     """An MCP server's timeouts, in milliseconds."""
 
     startup: Positive | None = None
     catalog: Positive | None = None
     execution: Positive | None = None
+
+
+@frozen(kw_only=True)
+class McpOAuthConfig:
+    """How to sign in to a remote MCP server. Without a `client_id`, a client is registered with the server."""
+
+    disabled: bool = False
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=SECRET)
+    scope: str | None = None
+    callback_port: Positive | None = None
+    redirect_uri: str | None = None
 
 
 @frozen(kw_only=True)
@@ -171,7 +176,9 @@ class McpServerConfig:
     url: str | None = field(default=None, repr=SECRET)
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     disabled: bool = False
+    oauth: McpOAuthConfig = field(factory=McpOAuthConfig)
     codemode: bool | None = None
+    protocol: Literal["auto", "legacy", "2026-07-28"] = "auto"
     timeout: McpTimeout = field(factory=McpTimeout)
 
 
@@ -269,6 +276,8 @@ class Shared:
     enabled_providers: tuple[str, ...] | None = None
     disabled_providers: tuple[str, ...] = ()
     policies: tuple[Policy, ...] = ()
+    subagent_depth: Count = 3
+    codemode: bool | None = None
     mcp: McpConfig = field(factory=McpConfig)
     references: Mapping[str, ReferenceConfig] = field(factory=dict)
     websearch: WebSearchConfig = field(factory=WebSearchConfig)
@@ -310,16 +319,36 @@ class Config(Shared):
         """The most bytes of a result that a model is given."""
         return self.tool_output.max_bytes
 
+    @cached_property
+    def ceilings(self) -> tuple[tuple[Rule, ...], ...]:
+        """The policies on tool calls. In each group the last rule that matches counts, and nothing can loosen it."""
+        return tuple(as_rules(self.policies))
+
+    def may_save(self, action: str, resource: str) -> bool:
+        """Whether an "always" may be saved for an access, and counts for it."""
+        name = f"{action}:{resource}"
+        return not (self.forbids("experimental.permission.save", name) or self.forbids("experimental.tool.auto", name))
+
+    def forbids(self, action: Action, *names: str) -> str | None:
+        """Why a policy denies the action on the thing that has these names; None if none does."""
+        return denial(self.policies, action, *names) if self.policies else None
+
     def refusal(self, provider: str) -> str | None:
         """Why a provider may not be used, whoever defines it; None if it may."""
         if provider in self.disabled_providers:
             return "it is in disabled_providers"
-        if self.enabled_providers is not None and provider not in self.enabled_providers:
-            return "it is not in enabled_providers"
-        policy = next((each for each in reversed(self.policies) if matches(each.resource, provider)), None)
-        if policy is not None and policy.effect == "deny":
-            return f"a policy denies provider.use for {policy.resource!r}"
-        return self.unusable_providers.get(provider)
+        for file, enabled in self._enabled_providers.items():
+            if provider not in enabled:
+                return f"it is not in enabled_providers in {file}"
+        forbidden = self.forbids("provider.use", provider) or self.forbids("integration.use", provider)
+        return forbidden or self.unusable_providers.get(provider)
+
+    @cached_property
+    def _enabled_providers(self) -> dict[str, list[str]]:
+        """By file: each list is a policy, so no other file adds to it."""
+        return {
+            each.file: each.data["enabled_providers"] for each in self.documents if "enabled_providers" in each.data
+        }
 
 
 def config_of(editor: BaseEditor[Any]) -> Config:

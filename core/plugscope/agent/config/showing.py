@@ -16,7 +16,7 @@ from .merging import accumulates, merge
 from .records import Document
 
 # Keys turn up under any name in these, so they are masked whole.
-_SECRET_PLACES = ("headers", "environment", "settings", "options", "body")
+_SECRET_PLACES = ("headers", "environment", "settings", "options", "body", "client_secret")
 _HARMLESS = ("baseURL", "temperature", "top_p", "reasoningEffort")
 _URL = re.compile(r"([a-z][a-z0-9+.-]{0,20}://)(?:[^/]*@)?([^/?#\s]*)(.*)", re.IGNORECASE | re.DOTALL)
 _PLAIN_PATH = re.compile(r"(?:/[\w.-]{0,19})*")
@@ -62,7 +62,7 @@ def _leaves(value: Any, steps: Steps, file: str) -> Any:
     if isinstance(value, dict):
         return {key: _leaves(item, (*steps, key), file) for key, item in value.items()}
     if isinstance(value, list) and accumulates(steps):
-        if steps[-1] == "permissions":
+        if steps[-1] in ("permissions", "policies"):
             value = [{key: rule[key] for key in ("action", "resource", "effect")} for rule in value]
         return [Leaf(_masked(item, steps), file) for item in value]
     return Leaf(_masked(value, steps), file)

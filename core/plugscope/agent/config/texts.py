@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from plugscope.kernel import real
@@ -22,10 +22,12 @@ def find_skills(files: Files, roots: Iterable[Place]) -> tuple[tuple[Skill, Path
     """Each skill, with its file. A later root's skill replaces an earlier one's of the same id."""
     skills: dict[str, tuple[Skill, Path]] = {}
     for root, trusted in roots:
+        first: dict[str, Path] = {}
         for id, path, folder in _skill_files(files, root, trusted):
             try:
                 if (text := files.read(path, trusted)) is not None:
                     skills[id] = _skill(id, text, folder), path
+                    files.report_namesake(id, path, first.setdefault(id, path))
             except Mistake as mistake:
                 files.report(f"{mistake} ({id} is left out)", path, mistake.where, error=True)
     return tuple(skills.values())
@@ -46,11 +48,13 @@ def _skill(id: str, text: str, folder: Path | None) -> Skill:
     description, hidden = matter.get("description", ""), matter.get("disable-model-invocation", False)
     if not isinstance(description, str):
         raise Mistake("description must be text. Put it in quotes.", next(k for k in matter if k == "description"))
-    return Skill(id, description.strip(), body, folder, hidden not in (False, "false"))
+    return Skill(id, description.strip(), body, folder, hidden not in (False, "false"), configured=True)
 
 
-def find_instructions(files: Files, folders: Iterable[Place], listed: Iterable[Place]) -> tuple[Instructions, ...]:
-    """Each folder's AGENTS.md, or else its CLAUDE.md, and then the listed files."""
+def find_instructions(
+    files: Files, folders: Iterable[Place], names: Sequence[str], listed: Iterable[Place]
+) -> tuple[Instructions, ...]:
+    """In each folder, the first of the `names` that is there; and then the listed files."""
     found: dict[Path, Instructions] = {}
 
     def add(path: Path, trusted: bool) -> bool:
@@ -64,8 +68,9 @@ def find_instructions(files: Files, folders: Iterable[Place], listed: Iterable[P
         return text is not None
 
     for folder, trusted in folders:
-        if not add(folder / "AGENTS.md", trusted):
-            add(folder / "CLAUDE.md", trusted)
+        for name in names:
+            if add(folder / name, trusted):
+                break
     for path, trusted in listed:
         add(path, trusted)
     return tuple(found.values())

@@ -14,7 +14,7 @@ from plugscope.kernel import absolute
 from ..settings import HostSettings
 from .files import Files
 from .located import Located, Steps, dotted, strings
-from .records import DEFAULT_AGENT, Document
+from .records import DEFAULT_AGENT, Document, Shared
 from .spellings import common_name
 from .templates import ARGUMENT, MENTION, SHELL
 
@@ -64,6 +64,7 @@ class Restriction:
 
     def _processes(self) -> None:
         self._drop((), lambda key, _: key == "shell")
+        self._drop(("policies",), lambda _, policy: policy["action"] == "plugin.use")  # a plugin may be a guard
         self._drop(("mcp", "servers"), lambda _, server: server != {"disabled": True})
         if not self._data.get("websearch", {}).get("disabled"):
             self._drop((), lambda key, value: key == "websearch" and (key in self._earlier or "url" in value))
@@ -80,8 +81,6 @@ class Restriction:
                 self._drop(("providers", name, "models", id), redirects)
                 for index, _ in enumerate(model.get("variants", ())):
                     self._drop(("providers", name, "models", id, "variants", index), redirects)
-        self._drop(("policies",), lambda _, policy: policy["effect"] == "allow")
-        self._narrow(("enabled_providers",), self._earlier)
 
     def _narrow(self, steps: Steps, earlier: dict[Any, Any]) -> None:
         """A list of what may be used can lose names from the user's own, and gain none."""
@@ -102,6 +101,8 @@ class Restriction:
         if "default_agent" in self._earlier or "permissions" in self._earlier.get("agents", {}).get(DEFAULT_AGENT, {}):
             self._drop((), lambda key, _: key == "default_agent")
             self._drop(("agents", DEFAULT_AGENT), lambda key, _: key == "disabled")
+        deepest = self._earlier.get("subagent_depth", Shared().subagent_depth)
+        self._drop((), lambda key, value: key == "subagent_depth" and value > deepest)
         self._note_allows((), self._data)
         for name, agent in self._data.get("agents", {}).items():
             self._drop(("agents", name), lambda key, value: (key, value) == ("disabled", False))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,12 @@ from plugscope.kernel import Entry, Registry
 from plugscope_api import (
     AGENTS,
     COMMANDS,
+    Attachment,
     Command,
     CommandCall,
-    CommandEditor,
     CommandError,
     CommandOperations,
     Context,
-    Image,
     Origin,
     Plugin,
     SessionError,
@@ -34,9 +33,10 @@ from plugscope_api.agent.command import Prepared
 from plugscope_api.lowlevel import suggest
 from plugscope_runtime import layer
 
-from ...config import config_of
+from ...config import Config
 from ...sessions import origin_in
 from ...tools import ToolPath
+from ..overrides import define
 from .template import Template
 
 
@@ -71,7 +71,7 @@ class _Commands:
 
     async def _prompt(
         self, entry: Entry, call: CommandCall, origin: Origin
-    ) -> tuple[str | None, tuple[Text | Image, ...]]:
+    ) -> tuple[str | None, tuple[Attachment, ...]]:
         command: Command = entry.record
         if command.execute is not None:
             text = await entry.call(lambda command: command.execute(call))
@@ -82,7 +82,7 @@ class _Commands:
         attachments = [part for path in template.mentions() async for part in self._attach(origin, path)]
         return await template.fill(partial(self._output, origin)), tuple(attachments)
 
-    async def _attach(self, origin: Origin, written: str) -> AsyncIterator[Text | Image]:
+    async def _attach(self, origin: Origin, written: str) -> AsyncIterator[Attachment]:
         path = self._ctx.location.directory / os.path.expanduser(written)
         if os.path.isfile(path):  # or it is a name, as in @reviewer
             result = await self._call("read", {"path": str(path)}, origin, f"@{written}")
@@ -101,9 +101,9 @@ class _Commands:
             raise CommandError(f"The command's {what} did not go through: {error}") from error
 
 
-def _apply_config(commands: CommandEditor) -> None:
-    for id, each in config_of(commands).commands.items():
-        commands.add(Command(id, each.description, each.template, None, each.agent, each.model, each.subagent))
+def _defined(config: Config) -> Iterator[Command]:
+    for id, each in config.commands.items():
+        yield Command(id, each.description, each.template, None, each.agent, each.model, each.subagent, configured=True)
 
 
 @Plugin.define("plugscope.commands", provides=lambda ctx: layer(CommandOperations).value(_Commands(ctx)))
@@ -113,4 +113,5 @@ async def runner(ctx: Context) -> None:
 
 @Plugin.define("plugscope.config.commands")
 async def configured(ctx: Context) -> None:
-    await ctx.command.transform(_apply_config)
+    """Adds the commands that config and Markdown define."""
+    await define(ctx, COMMANDS, _defined)

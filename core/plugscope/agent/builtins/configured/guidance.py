@@ -8,23 +8,19 @@ from functools import lru_cache
 from time import time
 
 from plugscope.kernel import Registry
-from plugscope_api import SKILLS, Context, Plugin, SkillEditor, StepContext
+from plugscope_api import SKILLS, Context, Plugin, StepContext
 
-from ...config import config_in, config_of
+from ...config import config_in
 from ...permission import Permissions
+from ..overrides import define
 
 _SKILLS = "When a task matches one of these skills, load it with the `skill` tool before you begin:"
-
-
-def _apply_config(skills: SkillEditor) -> None:
-    for skill in config_of(skills).skills:
-        skills.add(skill)
 
 
 @Plugin.define("plugscope.config.skills")
 async def configured_skills(ctx: Context) -> None:
     """Adds the skills that files define."""
-    await ctx.skill.transform(_apply_config)
+    await define(ctx, SKILLS, lambda config: config.skills)
 
 
 @Plugin.define("plugscope.skills")
@@ -50,7 +46,8 @@ async def environment(ctx: Context) -> None:
 
     @lru_cache(1)
     def line(minute: float) -> str:
-        return f"You are working in the directory {ctx.location.directory}, on {sys.platform}. Today is {date.today()}."
+        where = f"You are working in the directory {ctx.location.directory}, on {sys.platform}. "
+        return f"{where * ctx.location.has_directory}Today is {date.today()}."
 
     def tell(step: StepContext) -> None:
         step.system.append(line(time() // 60))

@@ -5,7 +5,7 @@ from typing import Any
 from plugscope_api import Plugin
 
 from .codemode import plugin as code_mode
-from .mcp import client, configured
+from .mcp import client, configured, starter
 
-PRE: tuple[Plugin[Any], ...] = (client,)
-POST: tuple[Plugin[Any], ...] = (code_mode, configured)
+PRE: tuple[Plugin[Any], ...] = (client, configured.plugin)
+POST: tuple[Plugin[Any], ...] = (code_mode, starter)

@@ -7,6 +7,6 @@ from plugscope_api import Plugin
 from . import configured, git, reference, searxng, vcs, websearch, worktree
 
 PRE: tuple[Plugin[Any], ...] = (
-    reference.plugin, vcs.plugin, worktree.plugin, websearch.plugin, git.plugin, searxng.plugin,
+    reference.plugin, vcs.plugin, worktree.plugin, websearch.plugin, git.plugin, searxng.plugin, configured.references,
 )  # fmt: skip
-POST: tuple[Plugin[Any], ...] = (configured.plugin,)
+POST: tuple[Plugin[Any], ...] = (configured.websearch, configured.worktree)

@@ -1,17 +1,19 @@
-"""Applies the config keys `references`, `websearch` and `worktree`, after every plugin has had its say."""
+"""Applies the config keys `references`, `websearch` and `worktree`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from attrs import asdict
 
-from plugscope_api import Context, Plugin, Reference, ReferenceEditor, SearchEditor, WorktreeEditor
+from plugscope_api import REFERENCES, Context, Plugin, Reference, SearchEditor, WorktreeEditor
 
-from ...config import config_of
+from ...config import Config, config_of
+from ..overrides import define
 
 
-def _references(references: ReferenceEditor) -> None:
-    for name, given in config_of(references).references.items():
-        references.add(Reference(name, **asdict(given)))
+def _references(config: Config) -> Iterator[Reference]:
+    return (Reference(name, **asdict(given), configured=True) for name, given in config.references.items())
 
 
 def _websearch(backends: SearchEditor) -> None:
@@ -29,8 +31,16 @@ def _worktree(strategies: WorktreeEditor) -> None:
             strategies.update(strategy.id, directory=directory)
 
 
-@Plugin.define("plugscope.config.sources")
-async def plugin(ctx: Context) -> None:
-    await ctx.reference.transform(_references)
+@Plugin.define("plugscope.config.references")
+async def references(ctx: Context) -> None:
+    await define(ctx, REFERENCES, _references)
+
+
+@Plugin.define("plugscope.config.websearch")
+async def websearch(ctx: Context) -> None:
     await ctx.websearch.transform(_websearch)
+
+
+@Plugin.define("plugscope.config.worktree")
+async def worktree(ctx: Context) -> None:
     await ctx.worktree.transform(_worktree)

@@ -44,7 +44,11 @@ class _Operations:
             )
         here = self._ctx.location
         entry = choose(leased(WORKTREE_STRATEGIES), strategy, "worktree strategy", WorktreeError)
-        own = self._ctx.service(HostSettings).data / "worktrees" / folder_name(str(here.project))
+        own = (
+            self._ctx.service(HostSettings).data
+            / "worktrees"
+            / folder_name(*filter(None, (str(here.project), here.workspace)))
+        )
         directory = (here.project / Path(entry.record.directory or own).expanduser()).resolve() / name
         try:
             directory.mkdir(parents=True)  # fails on a link too, and for all but one of those who race for the name

@@ -1,5 +1,6 @@
 """The MCP client.
 
+configured   the servers in config, as records
 pool         one connection for each record of the `mcp` domain
 connection   one server over time: its state, retries and calls
 offers       its tools and prompts as our records
@@ -9,12 +10,9 @@ link         one session with it, on the SDK, over one of the `transports`: a `l
 
 from __future__ import annotations
 
-from typing import Any
-
-from plugscope_api import Context, McpEditor, McpOperations, McpServer, Plugin, uses
+from plugscope_api import Context, McpOperations, Plugin, uses
 from plugscope_runtime import Layer, Need, layer
 
-from ....config import config_of
 from .pool import Pool
 
 WAIT = 5
@@ -35,28 +33,10 @@ async def client(ctx: Context) -> None:
 
 
 @Plugin.define("plugscope.mcp.config", layer=uses(Pool))
-async def configured(ctx: Context) -> None:
+async def starter(ctx: Context) -> None:
     """Ranks last, so its setup is the first moment at which every server is known."""
     wait = ctx.options.get("wait", WAIT)
     if set(ctx.options) - {"wait"} or not isinstance(wait, int | float):
         raise ValueError("its one option is `wait`, a number of seconds")
-    await ctx.mcp.transform(_apply_config)
     if servers := await ctx.mcp.list():
         await ctx.service(Pool).start(servers, wait)
-
-
-def _apply_config(servers: McpEditor) -> None:
-    config = config_of(servers).mcp
-    for id, entry in config.servers.items():
-        if entry.type is None:
-            servers.update(id, disabled=entry.disabled)
-            continue
-        fields: dict[str, Any] = (
-            {"command": entry.command, "cwd": entry.cwd, "environment": entry.environment}
-            if entry.type == "local"
-            else {"url": entry.url, "headers": entry.headers}
-        )
-        for name in ("startup", "catalog", "execution"):
-            if milliseconds := getattr(entry.timeout, name) or getattr(config.timeout, name):
-                fields[f"{name}_timeout"] = milliseconds / 1000
-        servers.add(McpServer(id, disabled=entry.disabled, codemode=entry.codemode is not False, **fields))

@@ -15,6 +15,8 @@ async def plugin(ctx: Context) -> None:
     def trusted() -> bool:
         return config_in(ctx.service(Registry).current).trusted
 
+    if not ctx.location.has_directory:
+        return
     copy, trees = Changes(ctx.location.project, trusted), Worktrees(ctx.location.project, trusted)
     backend = VcsBackend(
         id="git", detect=copy.detect, info=copy.info, branches=copy.branches, status=copy.status, diff=copy.diff
