@@ -154,6 +154,8 @@ class Message:
     omissions: tuple[Omission, ...] = ()
     created: datetime | None = field(default=None, eq=False)
     """When it was stored, in UTC. None for one that is not stored, or that was stored with no time."""
+    number: int | None = field(default=None, eq=False)
+    """Its place in the history, from 0, as `session.messages` gives it. Pass it as `after` for the next page."""
 
     @property
     def text(self) -> str:

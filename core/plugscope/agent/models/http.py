@@ -7,14 +7,16 @@ import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import lru_cache
 from math import inf
+from time import monotonic
 from typing import Any
 
 import anyio
 import httpx2
 import msgspec
 
-from plugscope.kernel import MAX_BYTES, VERSION, Mismatch, Registry, decode, to_data
+from plugscope.kernel import MAX_BYTES, VERSION, Mismatch, Registry, decode, encode, to_data
 from plugscope_api import (
     HTTP_REQUEST,
     HTTP_RESPONSE,
@@ -38,6 +40,7 @@ _MAX_ERROR_BYTES = 64 << 10
 _LINGER_SECONDS = 0.25
 """How long to wait, after the last event, for the end of the response: it frees the connection for the next one."""
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
+_WAITING = ("ping", "keepalive", "response.in_progress", "response.queued")
 _ALWAYS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": f"plugscope/{VERSION}"}
 
 
@@ -100,30 +103,40 @@ class Http:
 def build(request: ModelRequest, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> httpx2.Request:
     """A POST of JSON to `path` under the request's address, with its headers and options laid over these."""
     provider = request.provider.id
-    try:
-        base = httpx2.URL(request.base_url or "")
-    except httpx2.InvalidURL:
-        base = httpx2.URL()
-    if base.scheme not in ("http", "https") or not base.host or not 0 <= (base.port or 0) < 65536:
+    if (url := _url(request.base_url or "", path)) is None:
         raise ModelError(f"{provider} needs an http or https address. Set providers.{provider}.settings.baseURL.")
-    if base.userinfo:  # httpx2 logs the URL
-        basic = b64encode(f"{base.username}:{base.password}".encode()).decode()
-        base, headers = base.copy_with(username="", password=""), {**headers, "authorization": f"Basic {basic}"}
+    if url.userinfo:  # httpx2 logs the URL
+        basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
+        url, headers = url.copy_with(username="", password=""), {**headers, "authorization": f"Basic {basic}"}
     headers = merge_headers(_ALWAYS, headers, request.headers)
     for name, value in headers.items():
         if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}\n{value.strip()}"):
             raise ModelError(f"The header {name!r} for {provider} cannot be sent: it must be one line of ASCII text.")
     fields = {key: value for key, value in merge_bodies(body, request.options).items() if value is not None}
     try:
-        text = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=to_data)
+        json.dumps(request.options, allow_nan=False, default=to_data)  # `encode` would send NaN as null
+        content = _encoded(fields)
     except (ValueError, TypeError, RecursionError) as error:
         raise ModelError(f"The request for {provider} is not JSON ({error}). Check its options.") from None
     return httpx2.Request(
-        "POST",
-        base.copy_with(path=base.path.rstrip("/") + path),
-        headers={name: value.strip() for name, value in headers.items()},
-        content=text.encode(errors="replace"),
+        "POST", url, headers={name: value.strip() for name, value in headers.items()}, content=content
     )
+
+
+@lru_cache(64)
+def _url(base_url: str, path: str) -> httpx2.URL | None:
+    with suppress(httpx2.InvalidURL):
+        base = httpx2.URL(base_url)
+        if base.scheme in ("http", "https") and base.host and 0 <= (base.port or 0) < 65536:
+            return base.copy_with(path=base.path.rstrip("/") + path)
+    return None
+
+
+def _encoded(fields: Mapping[str, Any]) -> bytes:
+    try:
+        return encode(fields)
+    except Mismatch:  # such as for half of a surrogate pair, which a file's name may hold
+        return json.dumps(fields, ensure_ascii=False, default=to_data).encode(errors="replace")
 
 
 class _Exchange:
@@ -145,15 +158,18 @@ class _Exchange:
 
         # Leaving the loop would strand httpx2's nested generators; cancelling their read unwinds them all.
         ended, failure, patience = False, None, self._request.provider.timeout or inf
-        with anyio.move_on_after(patience) as reading:
+        moved, slack = monotonic(), patience / 100  # to move the deadline costs as much as to read an event
+        with anyio.move_on_after(patience + slack) as reading:
             try:
                 async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
                     if ended or failure or not event.data:
                         continue
                     try:
                         if (taken := self._take(event.data, take, response.num_bytes_downloaded)) is not None:
-                            ended = taken
-                            reading.deadline = anyio.current_time() + (_LINGER_SECONDS if ended else patience)
+                            if ended := taken:
+                                reading.deadline = anyio.current_time() + _LINGER_SECONDS
+                            elif monotonic() - moved > slack:
+                                moved, reading.deadline = monotonic(), anyio.current_time() + patience + slack
                     except Exception as error:
                         failure = error
                         reading.cancel()
@@ -171,7 +187,7 @@ class _Exchange:
         if text == "[DONE]":
             return True
         try:
-            data = json.loads(text)  # unlike msgspec, it takes half of a surrogate pair
+            data = _decoded(text)
             if _is_error(data):
                 raise refusal(self._request, None, data, {}, self._key)
             return take(data) or (None if _is_keep_alive(data) else False)
@@ -210,14 +226,22 @@ class _Exchange:
         return StreamCut(f"{self._server} broke off before the end of its reply ({why}). Try again.", retryable=True)
 
 
+def _decoded(text: str) -> Any:
+    try:
+        return decode(text)
+    except Mismatch:  # servers split a surrogate pair between events, which only the slower parser takes
+        return json.loads(text)
+
+
 def _is_error(data: Any) -> bool:
     return isinstance(data, dict) and bool(data.get("error") or data.get("type") == "error")
 
 
 def _is_keep_alive(data: Any) -> bool:
-    match data:
-        case {"type": "ping" | "keepalive" | "response.in_progress" | "response.queued"}:
-            return True
-        case {"choices": [{"delta": dict(delta)} as choice]}:
-            return not choice.get("finish_reason") and not any(value for key, value in delta.items() if key != "role")
-    return not data or (isinstance(data, dict) and data.get("choices") == [])
+    if not isinstance(data, dict) or "choices" not in data:
+        return not data or (isinstance(data, dict) and data.get("type") in _WAITING)
+    match data["choices"]:
+        case [choice] if isinstance(choice, dict) and isinstance(delta := choice.get("delta"), dict):
+            said = delta.get("content") or any(value for key, value in delta.items() if key != "role")
+            return not said and not choice.get("finish_reason")
+    return bool(data["choices"] == [])

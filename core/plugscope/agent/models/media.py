@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
+from html import escape
 from io import BytesIO
 
 from attrs import evolve
 
-from plugscope_api import Attachment, File, Image, ToolReply
+from plugscope_api import Attachment, File, Image, Part, Text, ToolReply
 
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded
 MAX_IMAGE_SIDE = 8000
@@ -101,6 +103,22 @@ def checked_result(result: ToolReply) -> ToolReply:
 
 
 with_whole_images = checked_result
+
+
+def with_text_files_as_text(parts: Iterable[Part]) -> Iterator[Part]:
+    """The parts, with each file that is in a text format written out, which is how every model can read it."""
+    for part in parts:
+        if isinstance(part, File) and is_text(part):
+            yield Text(_written_out(part))
+        elif isinstance(part, ToolReply) and (texts := [*map(_written_out, filter(is_text, part.files))]):
+            others = tuple(file for file in part.files if not is_text(file))
+            yield evolve(part, content="\n".join((part.content, *texts)), files=others)
+        else:
+            yield part
+
+
+def _written_out(file: File) -> str:
+    return f'<file name="{escape(file.name)}">\n{file.data.decode(errors="replace")}\n</file>'
 
 
 def excess(image: Image) -> str | None:

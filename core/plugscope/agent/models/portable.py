@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from attrs import evolve
 
-from plugscope.kernel import Mismatch, decode
+from plugscope.kernel import Mismatch, decode, logger
 from plugscope_api import Message, Model, ModelReply, Omission, Part, Reasoning, Text, ToolReply, ToolSpec, ToolUse
 
-from .omissions import without_images, without_reasoning, without_refused, written_by
+from .media import with_text_files_as_text
+from .memo import once_each
+from .names import ToolNames, call_id
+from .omissions import without_files, without_images, without_reasoning, without_refused, written_by
 from .schemas import portable_tool
+from .sizes import files_of
 
 A = TypeVar("A")
 
-MAX_NAME = 64
-MAX_CALL_ID = 40
-_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_names_of = lru_cache(32)(ToolNames)  # the same object for the same tools, which is how `once_each` knows them
 
 
 def is_json_object(text: str) -> bool:
@@ -63,17 +63,16 @@ class Portable:
     def __init__(self, model: Model, tools: Sequence[ToolSpec]) -> None:
         self._model = model
         self._tools = tools
-        self._wire_names: dict[str, str] = {}
-        self._tool_ids: dict[str, str] = {}
-        self._call_ids: dict[str, str] = {}
+        self._history: Sequence[Message] = ()
 
     def tools(self) -> Sequence[ToolSpec]:
         """The tools, in their order, with names and schemas that are safe to send."""
-        return _Lazy(portable_tool(self._name(tool.id), tool) for tool in self._tools) if self._model.tools else ()
+        return _Lazy(portable_tool(self._names.of(tool.id), tool) for tool in self._tools) if self._model.tools else ()
 
     def messages(self, messages: Sequence[Message], omissions: Sequence[Omission]) -> Sequence[Message]:
         """The messages as this model takes them."""
-        return _Lazy(map(self._message, without_refused(messages, self._model.id, omissions)))
+        self._history = messages
+        return _Lazy(self._messages(omissions))
 
     def restore(self, reply: ModelReply) -> ModelReply:
         """The reply with the tools' own ids, text that can be stored, and no call that must not run."""
@@ -83,7 +82,7 @@ class Portable:
                 input = well_formed(part.input.strip()) or "{}"
                 if reply.finish == "refusal" or (reply.finish == "length" and input == "{}"):
                     continue  # withdrawn, or cut off before its input: it must not run as a call with none
-                id, tool = well_formed(part.id), self._tool_ids.get(part.tool) or well_formed(part.tool)
+                id, tool = well_formed(part.id), self._names.id_of(well_formed(part.tool), self._called())
                 if id != part.id or tool != part.tool or input != part.input:
                     part = evolve(part, id=id, tool=tool, input=input)
             elif isinstance(part, Text) and not part.text.isascii():
@@ -96,42 +95,43 @@ class Portable:
         return reply if restored == reply.parts else evolve(reply, parts=restored)
 
     @cached_property
-    def _offered(self) -> set[str]:
-        return {tool.id for tool in self._tools}
+    def _names(self) -> ToolNames:
+        return _names_of(tuple([tool.id for tool in self._tools]))
 
-    def _name(self, id: str) -> str:
-        if _is_safe(id, MAX_NAME):
-            return id
-        if id not in self._wire_names:
-            name = _hashed(id, MAX_NAME)
-            while name in self._tool_ids or name in self._offered:
-                name = _hashed(name, MAX_NAME)
-            self._wire_names[id], self._tool_ids[name] = name, id
-        return self._wire_names[id]
+    def _called(self) -> Iterator[str]:
+        return (part.tool for message in self._history for part in message.parts if isinstance(part, ToolUse))
 
-    def _message(self, message: Message) -> Message:
-        # Only the model that wrote them can be relied on to take its reasoning and call ids back.
-        own = written_by(message, self._model.id)
-        kept = message.parts if own else without_reasoning(message.parts)
-        parts = tuple(self._part(part, own) for part in (kept if self._model.images else without_images(kept)))
-        return Message(message.role, parts, message.id, message.model, message.usage, synthetic=message.synthetic)
+    def _messages(self, omissions: Sequence[Omission]) -> Iterator[Message]:
+        model, names, own = self._model, self._names, False
+        for message in without_refused(self._history, model.id, omissions):
+            if message.role != "tool":  # results go as their calls do
+                own = written_by(message, model.id)
+            yield _message(message, own, names, model.images, model.pdfs)
 
-    def _part(self, part: Part, own: bool) -> Part:
-        if isinstance(part, ToolUse):
-            keeps = own or _is_safe(part.id, MAX_CALL_ID)
-            id = self._call_ids[part.id] = part.id if keeps else _hashed(part.id, MAX_CALL_ID)
-            input = part.input if is_json_object(part.input) else json.dumps({"unusable_input": part.input})
-            return ToolUse(id, self._name(part.tool), input, provider_data=part.provider_data)
-        if isinstance(part, ToolReply):
-            id = self._call_ids.get(part.id, part.id)
-            return ToolReply(id, self._name(part.tool), part.status, part.content, part.images)
+
+@once_each
+def _message(message: Message, own: bool, names: ToolNames, images: bool, pdfs: bool) -> Message:
+    """Only the model that wrote them, whose `own` they are, can be relied on to take reasoning and call ids back."""
+    parts = with_text_files_as_text(message.parts if own else without_reasoning(message.parts))
+    sent = Message(
+        message.role,
+        tuple(_part(part, own, names) for part in (parts if images else without_images(parts))),
+        message.id,
+        message.model,
+        message.usage,
+        synthetic=message.synthetic,
+    )
+    if not pdfs and any(files_of(sent)):
+        logger().warning("left out a file, since the model takes none", message=message.id)
+        return evolve(sent, parts=tuple(without_files(sent.parts)))
+    return sent
+
+
+def _part(part: Part, own: bool, names: ToolNames) -> Part:
+    if not isinstance(part, ToolUse | ToolReply):
         return part
-
-
-def _is_safe(text: str, limit: int) -> bool:
-    return 0 < len(text) <= limit and not _UNSAFE.search(text)
-
-
-def _hashed(text: str, limit: int) -> str:
-    """The same for every request, which keeps a provider's cache of the prompt good."""
-    return f"{_UNSAFE.sub('_', text[: limit - 9])}_{hashlib.sha256(ascii(text).encode()).hexdigest()[:8]}"
+    id, tool = part.id if own else call_id(part.id), names.of(part.tool)
+    if isinstance(part, ToolReply):
+        return ToolReply(id, tool, part.status, part.content, part.images, part.files)
+    input = part.input if is_json_object(part.input) else json.dumps({"unusable_input": part.input})
+    return ToolUse(id, tool, input, provider_data=part.provider_data)

@@ -9,11 +9,11 @@ from typing import Any
 from plugscope_api import ToolSpec
 
 _NOT_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
-_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_SCHEMAS = (
+_SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_SCHEMAS = {
     "items", "prefixItems", "contains", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf", "not",
     "if", "then", "else",
-)  # fmt: skip
+}  # fmt: skip
 
 
 def portable_tool(name: str, tool: ToolSpec) -> ToolSpec:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import inf
 from typing import Any, cast
 
@@ -12,10 +13,12 @@ import httpx2
 import pydantic_ai as ai
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
 from pydantic_core import to_jsonable_python
 
 from plugscope_api import (
     ContextOverflow,
+    File,
     Image,
     Message,
     ModelError,
@@ -33,7 +36,7 @@ from plugscope_runtime import Scope
 from ...models.http import MAX_STREAM_BYTES
 from ...models.options import translated
 from ...models.refusals import quoted, refusal, stalled
-from .replies import HUGE, Json, finished, keep, kept, usage_of
+from .replies import HUGE, Json, finished, keep, kept, no_structured_output, usage_of
 
 _NAME = "pydantic-ai"
 _OPTIONS = {
@@ -98,6 +101,10 @@ async def _stream(request: ModelRequest, model: Model) -> ai.ModelResponse:
         )
         for tool in request.tools
     ]
+    parameters = ModelRequestParameters(function_tools=tools)
+    if request.output is not None:
+        answer = OutputObjectDefinition({**request.output}, "answer")
+        parameters = replace(parameters, output_mode="native", output_object=answer)
     system = [ai.SystemPromptPart(text) for text in request.system if text.strip()]
     messages = [*([ai.ModelRequest(system)] if system else ()), *filter(None, map(_message, request.messages))]
     patience = request.provider.timeout or inf
@@ -106,7 +113,7 @@ async def _stream(request: ModelRequest, model: Model) -> ai.ModelResponse:
             model,
             messages,
             model_settings=_settings(request, model),
-            model_request_parameters=ModelRequestParameters(function_tools=tools),
+            model_request_parameters=parameters,
             instrument=False,
         ) as stream:
             async for event in stream:
@@ -144,9 +151,9 @@ def _settings(request: ModelRequest, model: Model) -> ai.ModelSettings:
 def _message(message: Message) -> ai.ModelMessage | None:
     if message.role == "user":
         content = [
-            _image(part) if isinstance(part, Image) else part.text
+            part.text if isinstance(part, Text) else _binary(part)
             for part in message.parts
-            if isinstance(part, Text | Image)
+            if isinstance(part, Text | Image | File)
         ]
         return ai.ModelRequest([ai.UserPromptPart(content)])
     if message.role == "tool":
@@ -165,12 +172,13 @@ def _message(message: Message) -> ai.ModelMessage | None:
 
 
 def _result(part: ToolReply) -> ai.ToolReturnPart:
-    content = [part.content, *map(_image, part.images)] if part.images else part.content
+    attached = [*map(_binary, part.images), *map(_binary, part.files)]
+    content = [part.content, *attached] if attached else part.content
     return ai.ToolReturnPart(part.tool, content, part.id, outcome="success" if part.status == "completed" else "failed")
 
 
-def _image(image: Image) -> ai.BinaryContent:
-    return ai.BinaryContent(image.data, media_type=image.media_type)
+def _binary(part: Image | File) -> ai.BinaryContent:
+    return ai.BinaryContent(part.data, media_type=part.media_type, identifier=getattr(part, "name", None) or None)
 
 
 def _delta(event: object) -> Text | Reasoning | None:
@@ -204,6 +212,8 @@ def _explained(request: ModelRequest, error: Exception) -> ModelError:
     if isinstance(error, ai.ModelHTTPError):
         body = error.body.get("Error", error.body) if isinstance(error.body, dict) else error.body
         return refusal(request, error.status_code, body or error.message, error.headers or {}, "")
+    if request.output is not None and isinstance(error, ai.UserError):  # this model has none, or not beside tools
+        return no_structured_output(request, said)
     if isinstance(error, ai.ModelConnectionError | httpx2.TransportError):
         return StreamCut(f"{provider} broke off before the end of its reply ({said}). Try again.", retryable=True)
     if isinstance(error, ai.ModelAPIError | ai.UnexpectedModelBehavior):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from attrs import Factory, define, evolve
 
 from plugscope_api import (
+    File,
     Image,
     Message,
     ModelReply,
@@ -24,10 +25,12 @@ from plugscope_api import (
     Usage,
 )
 
+from ...models.memo import once_each
 from ...models.options import translated
 from ...models.portable import is_json_object
 from .chat import REASONING_FIELDS
-from .replies import Json, Tokens, finished, keep, kept
+from .replies import Json, Tokens, finished, keep, kept, no_structured_output
+from .strict import for_anthropic
 
 # Later versions refuse `temperature` and `top_p`, which agent files set.
 VERSION = "2023-06-01"
@@ -50,8 +53,8 @@ async def complete(request: ModelRequest) -> ModelReply:
     tools: list[Json] = [{"name": t.id, "description": t.description, "input_schema": t.input} for t in request.tools]
     # Cache what never changes, the whole conversation, and what the request before this one cached.
     for blocks in (system or tools, *[turn["content"] for turn in turns if turn["role"] == "user"][-2:]):
-        for last in blocks[-1:]:
-            last["cache_control"] = {"type": "ephemeral"}
+        if blocks:
+            blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral"}}
     body = {
         "model": request.model.wire_name,
         "max_tokens": request.model.output_limit or MAX_TOKENS,
@@ -63,7 +66,7 @@ async def complete(request: ModelRequest) -> ModelReply:
     headers = {"anthropic-version": VERSION}
     if key := request.credential:
         headers |= {"authorization": f"Bearer {key.secret}"} if key.bearer else {"x-api-key": key.secret}
-    reply = _Reply(request.on_delta)
+    reply = _Reply(request)
     await request.http.stream(evolve(request, options=_options(request)), "/messages", headers, body, reply.take)
     return finished(request, [*reply.parts()], reply.usage(), reply.ending)
 
@@ -76,20 +79,28 @@ def _options(request: ModelRequest) -> Json:
         options["stop_sequences"] = [options["stop_sequences"]]
     if isinstance(thinking := options.get("thinking"), Mapping):
         options["thinking"] = {"budget_tokens" if key == "budgetTokens" else key: thinking[key] for key in thinking}
+    if request.output is not None:
+        if (format := for_anthropic(request.output)) is None:
+            raise no_structured_output(request, "the schema has a part of no fixed shape")
+        options["output_config"] = {**(options.get("output_config") or {}), "format": format}
     return options
 
 
 def _turns(messages: Sequence[Message]) -> list[Json]:
     turns: list[Json] = []
     for message in messages:
-        role, blocks = "assistant" if message.role == "assistant" else "user", [*_blocks(message.parts)]
-        if all(block["type"].endswith("thinking") for block in blocks):
-            continue  # a turn with nothing to say is refused
+        role, blocks = "assistant" if message.role == "assistant" else "user", _content(message)
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
-        else:
-            turns.append({"role": role, "content": blocks})
+        elif blocks:
+            turns.append({"role": role, "content": [*blocks]})
     return turns
+
+
+@once_each
+def _content(message: Message) -> list[Json]:
+    blocks = [*_blocks(message.parts)]
+    return [] if all(block["type"].endswith("thinking") for block in blocks) else blocks  # that alone is refused
 
 
 def _blocks(parts: Sequence[Part]) -> Iterator[Json]:
@@ -105,14 +116,19 @@ def _blocks(parts: Sequence[Part]) -> Iterator[Json]:
                 yield {"type": "redacted_thinking", "data": data}
             case Reasoning(text, str(signature)):
                 yield {"type": "thinking", "thinking": text, "signature": signature}
-            case Image(media_type, image):
-                source = {"type": "base64", "media_type": media_type, "data": b64encode(image).decode()}
-                yield {"type": "image", "source": source}
+            case Image():
+                yield {"type": "image", "source": _source(part)}
+            case File(name=name):
+                yield {"type": "document", "source": _source(part)} | ({"title": name} if name else {})
             case ToolUse(id, tool, input):
                 yield kept(_NAME, part) | {"type": "tool_use", "id": id, "name": tool, "input": json.loads(input)}
-            case ToolReply(id, _, status, content, images):
-                blocks = [*_blocks((Text(content), *images))] or [{"type": "text", "text": f"({status})"}]
+            case ToolReply(id, _, status, content, images, files):
+                blocks = [*_blocks((Text(content), *images, *files))] or [{"type": "text", "text": f"({status})"}]
                 yield {"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": status != "completed"}
+
+
+def _source(part: Image | File) -> Json:
+    return {"type": "base64", "media_type": part.media_type, "data": b64encode(part.data).decode()}
 
 
 class _Piece(msgspec.Struct):
@@ -176,9 +192,9 @@ class _Block:
 
 
 class _Reply:
-    def __init__(self, on_delta: Callable[[Text | Reasoning], None]) -> None:
+    def __init__(self, request: ModelRequest) -> None:
         self.ending: str | None = None
-        self._on_delta = on_delta
+        self._request = request
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
         self._tokens: dict[str, int] = defaultdict(int)
@@ -187,6 +203,7 @@ class _Reply:
         event = msgspec.convert(data, _Event)
         if usage := event.message.usage if event.message else event.usage:  # each count is a total so far
             self._tokens.update({name: n for name, n in msgspec.structs.asdict(usage).items() if n})
+            self._request.on_usage(self.usage())
         if event.content_block:
             block = self._open[event.index] = _Block(msgspec.convert(event.content_block, _Piece), event.content_block)
             self._blocks.append(block)
@@ -208,7 +225,7 @@ class _Reply:
                 block.texts.clear()
             block.texts.append(text)
             if not piece.partial_json:
-                self._on_delta(Text(text) if piece.text else Reasoning(text))
+                self._request.on_delta(Text(text) if piece.text else Reasoning(text))
 
     def parts(self) -> Iterator[Part]:
         return filter(None, map(_Block.part, self._blocks))

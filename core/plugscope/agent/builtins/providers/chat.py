@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 from attrs import evolve
 
-from plugscope_api import Image, Message, ModelReply, ModelRequest, Part, Reasoning, Text, ToolReply, ToolUse, Usage
+from plugscope_api import (
+    File,
+    Image,
+    Message,
+    ModelReply,
+    ModelRequest,
+    Part,
+    Reasoning,
+    Text,
+    ToolReply,
+    ToolUse,
+    Usage,
+)
 
+from ...models.memo import once_each
 from ...models.merging import merge_bodies
 from ...models.options import translated
 from .fragments import CHAT, Calls
 from .ollama import require_room
-from .replies import Json, Tokens, bearer, data_url, finished, keep, kept, result_text, usage_of
+from .replies import Json, Tokens, bearer, data_url, file_fields, finished, keep, kept, result_text, usage_of
+from .strict import for_openai
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 """A Reasoning from this protocol has one of these as its `signature`."""
@@ -34,10 +49,9 @@ async def complete_openai(request: ModelRequest) -> ModelReply:
 
 async def complete(request: ModelRequest) -> ModelReply:
     """Ask any compatible server."""
-    request, system = (
-        evolve(request, options=translated(request.options, _OPTIONS)),
-        "\n\n".join(filter(None, request.system)),
-    )
+    options, system = translated(request.options, _OPTIONS), "\n\n".join(filter(None, request.system))
+    if request.output is not None:
+        options["response_format"] = {"type": "json_schema", "json_schema": for_openai(request.output)}
     messages: list[Json] = [*([{"role": "system", "content": system}] if system else ()), *_messages(request.messages)]
     vendor = f"{request.provider.id} {request.base_url}"
     if "openrouter" in vendor and "claude" in request.model.wire_name:
@@ -55,8 +69,8 @@ async def complete(request: ModelRequest) -> ModelReply:
     if request.tools:
         functions = ({"name": t.id, "description": t.description, "parameters": t.input} for t in request.tools)
         body["tools"] = [{"type": "function", "function": function} for function in functions]
-    reply = _Reply(request.on_delta)
-    await request.http.stream(request, "/chat/completions", bearer(request), body, reply.take)
+    reply = _Reply(request)
+    await request.http.stream(evolve(request, options=options), "/chat/completions", bearer(request), body, reply.take)
     return finished(request, reply.parts(), reply.usage, reply.ending)
 
 
@@ -70,17 +84,23 @@ def _mark_for_caching(messages: Sequence[Json]) -> None:
 
 
 def _messages(messages: Sequence[Message]) -> Iterator[Json]:
-    for role, run in groupby(messages, lambda message: message.role):
-        if role == "tool":
-            yield from _results([part for message in run for part in message.parts if isinstance(part, ToolReply)])
+    for role, run in groupby(messages, attrgetter("role")):
+        if role == "assistant":
+            yield from filter(None, map(_assistant, run))
         elif role == "user":  # as one turn, since many chat templates insist that roles alternate
             yield _user([part for message in run for part in message.parts])
         else:
-            yield from filter(None, map(_assistant, run))
+            attached: list[Part] = []
+            for reply in [part for message in run for part in message.parts if isinstance(part, ToolReply)]:
+                yield {"role": "tool", "tool_call_id": reply.id, "content": result_text(reply)}
+                if reply.images or reply.files:
+                    attached += (Text(f"From the call {reply.id} of {reply.tool}:"), *reply.images, *reply.files)
+            if attached:  # a tool message holds only text
+                yield _user(attached)
 
 
 def _user(parts: Sequence[Part]) -> Json:
-    if not any(isinstance(part, Image) for part in parts):
+    if not any(isinstance(part, Image | File) for part in parts):
         return {"role": "user", "content": "\n\n".join(part.text for part in parts if isinstance(part, Text))}
     content: list[Json] = []
     for part in parts:
@@ -88,19 +108,12 @@ def _user(parts: Sequence[Part]) -> Json:
             content.append({"type": "text", "text": part.text})
         elif isinstance(part, Image):
             content.append({"type": "image_url", "image_url": {"url": data_url(part)}})
+        elif isinstance(part, File):
+            content.append({"type": "file", "file": file_fields(part)})
     return {"role": "user", "content": content}
 
 
-def _results(replies: Sequence[ToolReply]) -> Iterator[Json]:
-    images: list[Part] = []
-    for reply in replies:
-        yield {"role": "tool", "tool_call_id": reply.id, "content": result_text(reply)}
-        if reply.images:
-            images += (Text(f"From the call {reply.id} of {reply.tool}:"), *reply.images)
-    if images:  # a tool message holds only text
-        yield _user(images)
-
-
+@once_each
 def _assistant(message: Message) -> Json | None:
     wire: Json = {}
     calls: list[Json] = []
@@ -160,10 +173,10 @@ class _Chunk(msgspec.Struct):
 
 
 class _Reply:
-    def __init__(self, on_delta: Callable[[Text | Reasoning], None]) -> None:
+    def __init__(self, request: ModelRequest) -> None:
         self.ending: str | None = None
         self.usage = Usage()
-        self._on_delta = on_delta
+        self._request = request
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = "reasoning"
@@ -178,6 +191,7 @@ class _Reply:
             cached = counted.prompt_tokens_details or _Cached()
             counts = counted.prompt_tokens, counted.completion_tokens, cached.cached_tokens, cached.cache_write_tokens
             self.usage = usage_of(*counts, counted.cost)
+            self._request.on_usage(self.usage)
         for choice in chunk.choices or ():
             if not choice.index:
                 self._add(choice.delta or {})
@@ -194,16 +208,16 @@ class _Reply:
         if thought:
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._reasoning.append(thought)
-            self._on_delta(Reasoning(thought))
+            self._request.on_delta(Reasoning(thought))
         if text:
             self._refused |= bool(delta.refusal)
             self._text.append(text)
-            self._on_delta(Text(text))
+            self._request.on_delta(Text(text))
         self._details += delta.reasoning_details or ()
         for fragment in delta.tool_calls or ():
             self._calls.add(fragment)
         for key, value in data.items():  # other strange fields, such as a token's id, are about the chunk alone
-            if value and (isinstance(value, dict) or _OPAQUE.search(key)):
+            if value and key != "content" and (isinstance(value, dict) or _OPAQUE.search(key)):
                 self._attached = merge_bodies(self._attached, {key: value})
 
     def parts(self) -> list[Part]:

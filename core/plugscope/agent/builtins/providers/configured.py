@@ -1,4 +1,4 @@
-"""Applies the config's providers, models and default model, over what plugins gave."""
+"""Applies the config's providers, models and default model: before plugins, so that they see them, and again after."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from plugscope_api import (
     Variant,
 )
 
-from ...config import config_of
+from ...config import Config, config_of
 from ...config.records import ModelConfig, Prices, ProviderConfig
 from ...models.choice import is_disabled
 from ...models.merging import merge_bodies, merge_headers
@@ -45,31 +45,49 @@ _VENDOR_OF = {
 _CONNECTION_SETTINGS = ("baseURL", "apiKey", "timeout", "chunkTimeout", "headerTimeout")
 
 
+@Plugin.define("plugscope.config.providers.declared")
+async def declared(ctx: Context) -> None:
+    """Adds the config's providers and models, for plugins to see, edit or remove."""
+    await ctx.provider.transform(_declare_providers)
+    await ctx.model.transform(_declare_models)
+
+
 @Plugin.define("plugscope.config.providers")
-async def plugin(ctx: Context) -> None:
-    """Lays the config's providers and models over those of plugins."""
-    await ctx.provider.transform(_apply_providers)
-    await ctx.model.transform(_apply_models)
+async def overrides(ctx: Context) -> None:
+    """Lays what the config says over the providers and models that plugins have left."""
+    await ctx.provider.transform(_override_providers)
+    await ctx.model.transform(_override_models)
 
 
-def _apply_providers(providers: ProviderEditor) -> None:
-    config, protocols = config_of(providers), providers.read(PROTOCOLS)
-    for id, given in config.providers.items():
+def _declare_providers(providers: ProviderEditor) -> None:
+    protocols = providers.read(PROTOCOLS)
+    for id, given in config_of(providers).providers.items():
         providers.update(id, **_provider_fields(providers.get(id) or Provider(id), given, protocols))
-    for provider in providers.list():
-        if config.refusal(provider.id):
-            providers.remove(provider.id)
+
+
+def _override_providers(providers: ProviderEditor) -> None:
+    config, protocols = config_of(providers), providers.read(PROTOCOLS)
+    for old in providers.list():
+        if config.refusal(old.id):
+            providers.remove(old.id)
+        elif (given := config.providers.get(old.id)) is not None:
+            providers.update(old.id, **_vendor_fields(old, given) | _provider_fields(old, given, protocols))
+
+
+def _vendor_fields(old: Provider, given: ProviderConfig) -> dict[str, Any]:
+    """A vendor's package stands for its address and key too, unless the provider has come by an address of its own."""
+    own = old.base_url or given.settings.get("baseURL") or (old.env and given.env is None)
+    vendor = None if own else VENDORS.get(_short(given.package or ""))
+    return _given(env=vendor.env, base_url=vendor.base_url) if vendor else {}
 
 
 def _provider_fields(old: Provider, given: ProviderConfig, protocols: Container[str]) -> dict[str, Any]:
     settings = given.settings
-    # A vendor's package stands for its address and key too, unless the provider has an address of its own.
-    vendor = None if old.base_url or old.env or settings.get("baseURL") else VENDORS.get(_short(given.package or ""))
     fields = _given(
         name=given.name,
         package=_protocol(given.package, protocols) or old.package or "openai-compatible",
-        env=vendor.env if vendor and given.env is None else given.env,
-        base_url=vendor.base_url if vendor else _text(settings.get("baseURL")),
+        env=given.env,
+        base_url=_text(settings.get("baseURL")),
         api_key=_text(settings.get("apiKey")),
         headers=merge_headers(old.headers, given.headers),
         body=merge_bodies(old.body, given.body),
@@ -80,18 +98,30 @@ def _provider_fields(old: Provider, given: ProviderConfig, protocols: Container[
     return fields
 
 
-def _apply_models(models: ModelEditor) -> None:
+def _declare_models(models: ModelEditor) -> None:
     config, providers = config_of(models), models.read(PROVIDERS)
     if config.model:
         models.set_default(config.model)
-    for provider, entry in config.providers.items():
-        for name, given in entry.models.items() if provider in providers else ():
-            if provider and name:
-                id = f"{provider}/{name}"
-                models.update(id, **_model_fields(models.get(id) or Model(id), given, models.read(PROTOCOLS)))
-    for model in models.list():
-        if model.provider not in providers or is_disabled(config, model.id):
-            models.remove(model.id)
+    for id, given in _models_in(config).items():
+        if id.partition("/")[0] in providers:
+            models.update(id, **_model_fields(models.get(id) or Model(id), given, models.read(PROTOCOLS)))
+
+
+def _override_models(models: ModelEditor) -> None:
+    config, providers = config_of(models), models.read(PROVIDERS)
+    configured = _models_in(config)
+    if config.model:
+        models.set_default(config.model)
+    for old in models.list():
+        if old.provider not in providers or is_disabled(config, old.id):
+            models.remove(old.id)
+        elif old.id in configured:
+            models.update(old.id, **_model_fields(old, configured[old.id], models.read(PROTOCOLS)))
+
+
+def _models_in(config: Config) -> dict[str, ModelConfig]:
+    providers = config.providers.items()
+    return {f"{id}/{name}": given for id, entry in providers for name, given in entry.models.items() if id and name}
 
 
 def _model_fields(old: Model, given: ModelConfig, protocols: Container[str]) -> dict[str, Any]:
@@ -111,6 +141,8 @@ def _model_fields(old: Model, given: ModelConfig, protocols: Container[str]) -> 
         cost=cost and _cost(cost, {each.tier.size: _cost(each, {}) for each in cost.tiers if each.tier}),
         tools=given.capabilities.get("tools"),
         images="image" in takes if isinstance(takes, list | tuple) else None,
+        pdfs="pdf" in takes if isinstance(takes, list | tuple) else None,
+        structured_output=given.capabilities.get("structuredOutput"),
         variants={**old.variants, **variants},
         headers=merge_headers(old.headers, given.headers),
         body=merge_bodies(old.body, _options(given.settings), given.body),

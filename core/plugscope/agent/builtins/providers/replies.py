@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from plugscope_api import (
+    File,
     Image,
     ModelError,
     ModelReply,
@@ -23,6 +24,8 @@ from plugscope_api import (
     Usage,
 )
 
+from ...models.media import PDF
+from ...models.memo import once_each
 from ...models.portable import is_json_object
 from ...models.refusals import quoted
 
@@ -46,6 +49,7 @@ _ENDINGS: Mapping[Literal["stop", "length", "refusal"], Sequence[str]] = {
 def finished(request: ModelRequest, parts: Sequence[Part], usage: Usage, ending: str | None) -> ModelReply:
     """The reply, if the provider's word for its `ending` is a known good one. Raises ModelError otherwise."""
     provider = request.provider.id
+    request.on_usage(usage)
     if not ending:
         raise StreamCut(f"{provider} ended its stream before its reply. Try again.", retryable=True)
     finish = next((finish for finish, words in _ENDINGS.items() if ending.lower() in words), None)
@@ -72,7 +76,7 @@ def keep(protocol: str, data: Mapping[str, Any]) -> str | None:
 
 def kept(protocol: str, part: Text | Reasoning | ToolUse) -> Json:
     """The fields that this protocol kept on a part. Another's mean nothing to it."""
-    fields: Json = json.loads(part.provider_data or "{}").get(protocol, {})
+    fields: Json = json.loads(part.provider_data).get(protocol, {}) if part.provider_data else {}
     return fields
 
 
@@ -81,9 +85,23 @@ def result_text(result: ToolReply) -> str:
     return result.content if result.status == "completed" else f"Error: {result.content}"
 
 
-def data_url(image: Image) -> str:
-    """An image as a `data:` URL."""
-    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+@once_each
+def data_url(part: Image | File) -> str:
+    """An image or a file as a `data:` URL."""
+    return f"data:{part.media_type};base64,{b64encode(part.data).decode()}"
+
+
+def file_fields(file: File) -> Json:
+    """A file, as both of OpenAI's protocols take it. It needs a name, and a PDF's must say that it is one."""
+    name = file.name or "document"
+    ending = ".pdf" if file.media_type == PDF and not name.lower().endswith(".pdf") else ""
+    return {"filename": name + ending, "file_data": data_url(file)}
+
+
+def no_structured_output(request: ModelRequest, why: str) -> ModelError:
+    """The error that makes the host ask for the answer through a tool instead."""
+    said = f"structured output cannot be used: {why}"
+    return ModelError(f"With {request.model.id}, {said}.", status=400, objection=said)
 
 
 def bearer(request: ModelRequest) -> dict[str, str]:

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
 import msgspec
 from attrs import evolve
 
-from plugscope_api import Image, Message, ModelReply, ModelRequest, Part, Reasoning, Text, ToolReply, ToolUse, Usage
+from plugscope_api import (
+    File,
+    Image,
+    Message,
+    ModelReply,
+    ModelRequest,
+    Part,
+    Reasoning,
+    Text,
+    ToolReply,
+    ToolUse,
+    Usage,
+)
 
+from ...models.memo import once_each
 from ...models.options import translated
 from ...models.refusals import refusal
-from .replies import Json, Tokens, bearer, data_url, finished, keep, kept, result_text, usage_of
+from .replies import Json, Tokens, bearer, data_url, file_fields, finished, keep, kept, result_text, usage_of
+from .strict import for_openai
 
 _NAME = "responses"
 _OPTIONS = {
@@ -23,6 +37,12 @@ _OPTIONS = {
     "reasoning_summary": "reasoning.summary",
     "verbosity": "text.verbosity",
     **dict.fromkeys(("top_k", "seed", "frequency_penalty", "presence_penalty", "stop", "stream_options")),
+}
+_DELTAS: Mapping[str, type[Text | Reasoning]] = {
+    "response.output_text.delta": Text,
+    "response.refusal.delta": Text,
+    "response.reasoning_summary_text.delta": Reasoning,
+    "response.reasoning_text.delta": Reasoning,
 }
 
 
@@ -51,37 +71,46 @@ def _options(request: ModelRequest) -> Json:
     if isinstance(format := options.pop("response_format", None), dict):
         flat = {"type": format.get("type"), **format.get("json_schema", {})}
         options["text"] = {"format": flat, **(options.get("text") or {})}
+    if request.output is not None:
+        format = {"type": "json_schema", **for_openai(request.output)}
+        options["text"] = {**(options.get("text") or {}), "format": format}
     if isinstance(choice := options.get("tool_choice"), dict) and "function" in choice:
         options["tool_choice"] = {"type": "function", **choice["function"]}
     return options
 
 
-def _items(message: Message) -> Iterator[Json]:
+@once_each
+def _items(message: Message) -> list[Json]:
     if message.role == "user":
-        yield {"type": "message", "role": "user", "content": _content(message.parts)}
-        return
+        return [{"type": "message", "role": "user", "content": [*_content(message.parts)]}]
     # Reasoning that led to nothing, as in a reply that was cut short, is refused.
-    for part in reversed([*dropwhile(lambda part: isinstance(part, Reasoning), reversed(message.parts))]):
-        match part:
-            case Text(text) if text.strip():
-                yield kept(_NAME, part) | {"type": "message", "role": "assistant", "content": text}
-            case Reasoning() if item := kept(_NAME, part):
-                yield item
-            case ToolUse(id, tool, input):
-                yield kept(_NAME, part) | {"type": "function_call", "call_id": id, "name": tool, "arguments": input}
-            case ToolReply(id, images=images):
-                output = _content((Text(result_text(part)), *images)) if images else result_text(part)
-                yield {"type": "function_call_output", "call_id": id, "output": output}
+    parts = [*dropwhile(lambda part: isinstance(part, Reasoning), reversed(message.parts))]
+    return [*filter(None, map(_item, reversed(parts)))]
 
 
-def _content(parts: Sequence[Part]) -> list[Json]:
-    return [
-        {"type": "input_text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-        for part in parts
-        if isinstance(part, Text | Image)
-    ]
+def _item(part: Part) -> Json | None:
+    match part:
+        case Text(text) if text.strip():
+            return kept(_NAME, part) | {"type": "message", "role": "assistant", "content": text}
+        case Reasoning():
+            return kept(_NAME, part)
+        case ToolUse(id, tool, input):
+            return kept(_NAME, part) | {"type": "function_call", "call_id": id, "name": tool, "arguments": input}
+        case ToolReply(id, images=images, files=files):
+            text = result_text(part)
+            output = [*_content((Text(text), *images, *files))] if images or files else text
+            return {"type": "function_call_output", "call_id": id, "output": output}
+    return None
+
+
+def _content(parts: Sequence[Part]) -> Iterator[Json]:
+    for part in parts:
+        if isinstance(part, Text):
+            yield {"type": "input_text", "text": part.text}
+        elif isinstance(part, Image):
+            yield {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+        elif isinstance(part, File):
+            yield {"type": "input_file", **file_fields(part)}
 
 
 class _Content(msgspec.Struct):
@@ -142,21 +171,17 @@ class _Reply:
         self._items: list[tuple[_Item, Json]] = []
 
     def take(self, data: Any) -> bool:
-        match msgspec.convert(data, _Event):
-            case _Event("response.output_text.delta" | "response.refusal.delta", str(text)):
-                self._request.on_delta(Text(text))
-            case _Event("response.reasoning_summary_text.delta" | "response.reasoning_text.delta", str(text)):
-                self._request.on_delta(Reasoning(text))
-            case _Event("response.output_item.done", item=dict(item)):
-                self._items.append((msgspec.convert(item, _Item), item))
-            case _Event("response.completed" | "response.incomplete" | "response.failed" as kind, response=response):
-                self._end(kind.removeprefix("response."), response or _Response())
-                return True
+        event = msgspec.convert(data, _Event)
+        if event.type in _DELTAS and isinstance(event.delta, str):
+            self._request.on_delta(_DELTAS[event.type](event.delta))
+        elif event.type == "response.output_item.done" and event.item is not None:
+            self._items.append((msgspec.convert(event.item, _Item), event.item))
+        elif event.type in ("response.completed", "response.incomplete", "response.failed"):
+            self._end(event.type.removeprefix("response."), event.response or _Response())
+            return True
         return False
 
     def _end(self, status: str, response: _Response) -> None:
-        if response.error:
-            raise refusal(self._request, None, response.error, {}, "")
         if len(response.output or ()) > len(self._items):  # some servers say so only here
             self._items = [(msgspec.convert(item, _Item), item) for item in response.output or ()]
         self.ending = (response.incomplete_details or _Incomplete()).reason or response.status or status
@@ -166,6 +191,9 @@ class _Reply:
             cached = counted.input_tokens_details or _Cached()
             counts = counted.input_tokens, counted.output_tokens, cached.cached_tokens, cached.cache_write_tokens
             self.usage = usage_of(*counts, counted.cost)
+            self._request.on_usage(self.usage)
+        if response.error:
+            raise refusal(self._request, None, response.error, {}, "")
 
     def parts(self) -> Iterator[Part]:
         for item, fields in self._items:
