@@ -6,9 +6,11 @@ import hashlib
 import os
 from pathlib import Path, PosixPath
 
-from attrs import field, frozen
+from attrs import Factory, field, frozen
 
 __all__ = ["LocationRef"]
+
+_NOWHERE = Path(os.devnull)
 
 
 class Project(PosixPath):
@@ -33,9 +35,6 @@ class Project(PosixPath):
         return hashlib.sha256(os.fsencode(self.canonical)).hexdigest()[:24]
 
 
-_NOWHERE = Project(os.devnull)
-
-
 def _project(root: Path) -> Project:
     return root if isinstance(root, Project) else Project(root)
 
@@ -44,11 +43,16 @@ def _project(root: Path) -> Project:
 class LocationRef:
     """Which Location something is in: a directory, a workspace and a name, each of which is optional."""
 
-    directory: Path = _NOWHERE.directory
+    directory: Path = field(default=_NOWHERE, converter=Path)
     """Where its files are. If it has none, this is `os.devnull`, under which nothing can be read or made."""
     workspace: str | None = None
     """Whose it is. Locations in different workspaces share nothing that is stored."""
-    project: Project = field(default=_NOWHERE, converter=_project, eq=False, kw_only=True)
+    project: Project = field(
+        default=Factory(lambda self: _project(self.directory), takes_self=True),
+        converter=_project,
+        eq=False,
+        kw_only=True,
+    )
     """The Git root above the directory, or else the directory."""
     name: str | None = field(default=None, kw_only=True)
     """What the store knows it by in place of its directory, which may then move, or differ between machines."""

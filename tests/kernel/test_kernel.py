@@ -205,8 +205,6 @@ async def test_a_host_is_a_kernel_and_runs_a_kernels_plugin(tmp_path):
     async with Host.open(plugins=[hooking(lambda message: message.seen.append(1))], store=":memory:") as host:
         assert isinstance(host, Kernel)
         assert (await (await host.location(tmp_path)).fire(INCOMING, Message())).seen == [1]
-        with pytest.raises(TypeError, match="needs the directory"):
-            await host.location()
 
 
 class Bounced(Exception):

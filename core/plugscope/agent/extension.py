@@ -7,6 +7,7 @@ from plugscope_api import AUTH_METHODS, TOOLS, Context, Location, SessionOperati
 from plugscope_runtime import acquire, layer
 
 from . import builtins, models, permission, sessions, tools
+from .belongings import belongings
 from .builtins.explain import field_sources
 from .config import Config, load_config
 from .migrations import MIGRATIONS
@@ -34,4 +35,5 @@ AGENT = Extension(
     ),
     subject_of=sessions.session_of,
     migrations=MIGRATIONS,
+    belongings=belongings,
 )

@@ -23,7 +23,12 @@ GRANTS: ContextVar[Grants | None] = ContextVar("grants", default=None)
 UNCHECKED = "configured"
 """The grant to use whichever agents and models config, commands and the model itself choose."""
 
-_ACTIONS = {"files:read": ("read", "glob", "grep"), "files:write": ("edit",), "shell": ("shell",)}
+_ACTIONS = {
+    "files:read": ("read", "glob", "grep"),
+    "files:write": ("edit",),
+    "shell": ("shell",),
+    "permission.answer": ("question",),
+}
 
 
 def covers(grants: Grants, what: str) -> bool:

@@ -7,17 +7,28 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Literal, Never, Unpack, cast
 
+import anyio
 from typing_extensions import TypeVar
 
 from plugscope.kernel import CommonOptions, Kernel, known_options, open_kernel, require_layer
-from plugscope_api import Answer, Location, LocationRef, Plugin, Question, Reject
+from plugscope_api import (
+    Answer,
+    Location,
+    LocationRef,
+    Plugin,
+    Question,
+    Reject,
+)
 from plugscope_runtime import Layer
 
 from .extension import AGENT
+from .sessions.heartbeat import Heartbeat
+from .sessions.worker import Worker
 from .settings import HostSettings
 
 Out = TypeVar("Out", default=Never)
 Given = TypeVar("Given")
+_DRAIN_POLL_SECONDS = 0.05
 
 
 class HostOptions(CommonOptions, total=False):
@@ -66,17 +77,36 @@ class Host(Kernel[Out]):
         directory: str | os.PathLike[str] | None = None,
         *,
         workspace: str | None = None,
+        name: str | None = None,
         config: Mapping[str, Any] | None = None,
         trust: bool | None = None,
     ) -> Location:
-        """Start the Location of a directory, unless it is running, and return a handle on it.
+        """Start a Location, unless it is running, and return a handle on it.
+
+        Without a `directory`, it has no files, and no file or shell tools. With a `name`, the store knows it by that
+        and its `workspace`, wherever its directory is. A `config` is laid over the Host's. It, and `trust`, stay until
+        another is given.
 
         Raises ConfigError or DuplicateId if it cannot open. A plugin that fails does not stop it: see `plugin.list()`.
-        A `config` is laid over the Host's. It, and `trust`, stay until another is given.
         """
-        if directory is None:  # the data folder, where its tools would reach the store and every credential
-            raise TypeError('a Host\'s Location needs the directory that its agents work in: `host.location(".")`')
-        return cast("Location", await super().location(directory, workspace=workspace, config=config, trust=trust))
+        here = await super().location(directory, workspace=workspace, name=name, config=config, trust=trust)
+        return cast("Location", here)
+
+    @property
+    def draining(self) -> bool:
+        """Whether it leaves queued and resumed turns to other workers. Set it to False to call off a `drain`."""
+        worker: Worker = self._services[Worker]
+        return worker.draining
+
+    @draining.setter
+    def draining(self, draining: bool) -> None:
+        self._services[Worker].drained = draining
+
+    async def drain(self) -> None:
+        """Leave queued and resumed turns to other workers from now on, and return when no turn runs here."""
+        self.draining = True
+        while len(self._services[Heartbeat]):
+            await anyio.sleep(_DRAIN_POLL_SECONDS)
 
 
 class HostUsing(Generic[Given]):

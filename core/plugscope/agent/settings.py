@@ -28,4 +28,4 @@ class HostSettings(Settings):
 
     def tool_output(self, location: LocationRef) -> Path:
         """Where a Location's overlong tool results are kept whole. Each has its own, so tenants share nothing."""
-        return self.data / "tool-output" / folder_name(str(location.directory), location.workspace)[:16]
+        return self.data / "tool-output" / folder_name(location.place, location.workspace)[:16]

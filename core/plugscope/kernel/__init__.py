@@ -8,12 +8,13 @@ rounds                        starts, replaces and stops plugins, a family at a 
 state                         versions, generations, leases, hooks and events
 monitor                       what is running: traces, deadlines, stalls
 sources, config, loader       where plugins come from, and importing them
-storage, journal              what is kept in the store
+storage, journal, belongings  what is kept in the store, and erasing a Location's
 schema, wire                  checking data, and records as JSON
 """
 
 from ..extras import MissingExtra, installed, require
 from ..log import logger, trace
+from .belongings import Belongings
 from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
 from .extension import Extension, FieldSources
@@ -22,10 +23,10 @@ from .journal import Journal, JournaledBus, flush_events, forgetting, write_and_
 from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest
-from .location import Locations
+from .location import BROKEN, Locations
 from .monitor import Activities, Activity, Attributes, Metric, Monitor, Span, Telemetry, current_ids
 from .opening import known_options, open_kernel
-from .paths import absolute, find_location, folder_name, is_working_copy, own_folder, real
+from .paths import absolute, find_location, folder_name, is_working_copy, location_from_key, own_folder, real
 from .rounds.launcher import require_layer
 from .schema import MAX_BYTES, Mismatch, Schema, Schemas, decode, encode, strip_secrets, to_data
 from .settings import VERSION, Settings, Timeouts
@@ -44,6 +45,7 @@ from .threads import run_in_thread
 from .wire import Definitions, Json, from_wire, tag_records, to_json, to_wire
 
 __all__ = [
+    "BROKEN",
     "CONFIG",
     "MAX_BYTES",
     "VERSION",
@@ -51,6 +53,7 @@ __all__ = [
     "Activity",
     "Attributes",
     "BaseConfig",
+    "Belongings",
     "CommonOptions",
     "ConfigRequest",
     "Definitions",
@@ -110,6 +113,7 @@ __all__ = [
     "installed",
     "is_working_copy",
     "known_options",
+    "location_from_key",
     "logger",
     "open_kernel",
     "own_folder",

@@ -8,12 +8,14 @@ from typing import Any, Protocol
 from attrs import Factory, frozen
 
 from plugscope.store import Migrations
-from plugscope_api import BaseContext, BaseHandle, Domain, Event, Plugin, Problem
+from plugscope_api import BaseContext, BaseHandle, Domain, Event, LocationRef, Plugin, Problem
 from plugscope_runtime import Layer
 
+from .belongings import Belongings
 from .config import BaseConfig
 from .loader import ConfigRequest, load_plain_config
 from .schema import Schemas
+from .settings import Settings
 from .state.generation import Generation
 
 
@@ -69,3 +71,5 @@ class Extension:
     """The id of what an event is about, by which a journal's readers filter."""
     migrations: Migrations | None = None
     """Its own tables in the store."""
+    belongings: Callable[[LocationRef, Settings], Belongings] = lambda location, settings: Belongings()
+    """What it keeps of a Location in those tables and in the data folder."""

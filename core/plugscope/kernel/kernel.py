@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Never, TypedDict, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Never, TypedDict, Unpack, overload
 
 import anyio
+from attrs import evolve
 from returns.result import Failure, Result
 from typing_extensions import TypeVar
 
 from plugscope.log import logger, trace
-from plugscope.store import Database
+from plugscope.store import Database, location_key
 from plugscope_api import (
     BaseHandle,
     ConfigError,
     DuplicateId,
+    Event,
+    EventStream,
     HostClosed,
     LocationRef,
     Plugin,
@@ -33,20 +37,24 @@ from plugscope_api import (
 from plugscope_runtime import Alive, Layer, Scope
 from plugscope_runtime.lowlevel import ScopeMap
 
+from .belongings import erase, hand_over, remove
 from .extension import Extension
 from .journal import Journal, JournaledBus
-from .location import LocationPort, Locations, Running
+from .journals import Journals
+from .location import BROKEN, LocationPort, Locations, Running
 from .opening import checked_trust, known_options, open_kernel
-from .paths import find_location
+from .paths import completed, find_location, own_folder
 from .rounds.launcher import require_layer
 from .settings import Settings, Timeouts
 from .sources import SdkPlugins
+from .state.events import Streams
 
 if TYPE_CHECKING:
     from psycopg_pool import AsyncConnectionPool
 
 Out = TypeVar("Out", default=Never)
 Given = TypeVar("Given")
+Ev = TypeVar("Ev", bound=Event)
 Where = str | os.PathLike[str]
 
 Outcomes = dict[
@@ -100,7 +108,10 @@ class Kernel(Generic[Out]):
         self._extension: Extension = services[Extension]
         self._locations: Locations = services[Locations]
         self._ports: dict[LocationRef, LocationPort] = self._locations.ports
+        self._everywhere = Streams()
         self._tasks = scope.child("locations", on_crash=_log_crash)
+        claim = self._settings.timeouts.claim
+        self._journals = Journals(services[Database], self._tasks, self._extension.subject_of, claim)
         self._running: ScopeMap[LocationRef, Running] = ScopeMap(
             self._tasks,
             lambda ref, scope: self._ports[ref].assemble(scope, services),
@@ -131,6 +142,7 @@ class Kernel(Generic[Out]):
         directory: Where | None = None,
         *,
         workspace: str | None = None,
+        name: str | None = None,
         config: Mapping[str, Any] | None = None,
         trust: bool | None = None,
     ) -> BaseHandle:
@@ -142,16 +154,62 @@ class Kernel(Generic[Out]):
         Raises ConfigError or DuplicateId if it cannot open. A plugin that fails does not stop it: see `plugin.list()`.
         """
         self._require_open()
-        ref, trust = find_location(directory, workspace), checked_trust(trust)
-        if (port := self._ports.get(ref)) is None:
-            port = self._ports[ref] = LocationPort(ref, JournaledBus(ref), self._running, self._config, self._trust)
-        before = (port.config, port.trust)
-        port.config, port.trust = port.config if config is None else config, port.trust if trust is None else trust
-        if (config is not None or (port.config, port.trust) != before) and (running := port.started):
-            with suppress(HostClosed):  # it was starting, and failed to: it starts anew below
-                await running.rounds.refresh()
-        await port.operations()
-        return self._extension.handle(port, ref)
+        trust, port = checked_trust(trust), self._port(find_location(directory, workspace, name))
+        try:
+            await port.start(config, trust)
+        except ConfigError as error:
+            if (broken := BROKEN.get()) is None:
+                raise
+            broken[port.ref] = error
+        return self._extension.handle(port, port.ref)
+
+    async def stand_in(self, location: BaseHandle) -> BaseHandle:
+        """A Location in the same directory that reads none of its files, from which a broken one can be mended.
+
+        It has the same `config` and `trust`, and nothing of what the other has stored.
+        """
+        self._require_open()
+        original, port = self._port(location.ref), self._port(_stand_in_for(location.ref))
+        port.stands_in = True
+        await port.start(original.config, original.trust)
+        return self._extension.handle(port, port.ref)
+
+    async def purge(self, location: BaseHandle | LocationRef) -> None:
+        """End a Location's work, stop it, and erase all that the store and the data folder hold of it.
+
+        Its directory is left alone. Used again, it starts empty. A LocationRef will do for one that cannot be opened.
+        """
+        self._require_open()
+        database, ref = self._services[Database], _ref_of(location)
+        for each in (ref, _stand_in_for(ref)) if ref.has_directory else [ref]:
+            own = self._extension.belongings(each, self._settings)
+            own = evolve(own, paths=[*own.paths, own_folder(self._settings.data, each)])
+            if own.halt is not None:
+                await own.halt(database)
+            await self._while_stopped([each], 0, partial(erase, database, each, own))
+        await database.scrub()
+
+    async def move(self, source: BaseHandle | LocationRef, target: BaseHandle | LocationRef) -> None:
+        """Give what one Location has in the store to another, as when a directory has moved, or is to get a `name`.
+
+        Both are stopped meanwhile, and no other worker should be using them. Stored events stay behind, and are erased.
+        """
+        self._require_open()
+        old, new = _ref_of(source), _ref_of(target)
+        if location_key(old) != location_key(new):
+            own = self._extension.belongings(old, self._settings)
+            handing = partial(hand_over, self._services[Database], old, new, own)
+            await self._while_stopped([old, new], self._settings.timeouts.grace, handing)
+            await remove([own_folder(self._settings.data, old)])
+
+    @overload
+    def subscribe(self, /) -> EventStream[Event]: ...
+    @overload
+    def subscribe(self, kind: type[Ev] | tuple[type[Ev], ...], /) -> EventStream[Ev]: ...
+    def subscribe(self, kind: Any = Event, /) -> EventStream[Any]:
+        """A stream of the events of all its Locations, also of those that are yet to start. Each has its `location`."""
+        self._require_open()
+        return self._everywhere.subscribe(kind)
 
     async def register(self, plugin: Plugin[Out]) -> Outcomes:
         """Add an SDK plugin, or replace the one with its id, and return once every running Location has settled."""
@@ -185,14 +243,30 @@ class Kernel(Generic[Out]):
     def journal(self, location: BaseHandle) -> Journal:
         """A Location's stored events, which every worker can read. This one stores its own from the first call on."""
         self._require_open()
-        events = self._ports[location.ref].events
-        if events.journal is None:
-            events.journal = Journal(self._services[Database], location.ref, self._tasks, self._extension.subject_of)
-        return events.journal
+        return self._ports[location.ref].events.keep()
+
+    @property
+    def data(self) -> Path:
+        """Its data folder."""
+        return self._settings.data
 
     def snapshot(self) -> Alive:
         """The tree of every scope, task and finalizer that is alive."""
         return self._scope.snapshot()
+
+    def _port(self, ref: LocationRef) -> LocationPort:
+        if ref not in self._ports:
+            events = JournaledBus(ref, self._journals.open)
+            events.everywhere = self._everywhere
+            self._ports[ref] = LocationPort(ref, events, self._running, self._config, self._trust)
+        return self._ports[ref]
+
+    async def _while_stopped(self, refs: list[LocationRef], grace: float, fn: Callable[[], Awaitable[None]]) -> None:
+        # By key: a named Location may be open in more than one directory. In one order, or two callers could deadlock.
+        keys = {*map(location_key, refs)}
+        for port in [each for ref, each in self._ports.items() if location_key(ref) in keys]:
+            fn = partial(port.while_stopped, grace, fn)
+        await fn()
 
     async def _spread(self, id: str) -> Outcomes:
         # Every Location is asked before any is waited for, so that cancelling the caller leaves none behind.
@@ -218,6 +292,7 @@ class Kernel(Generic[Out]):
 
     async def _close(self) -> None:
         self._locations.closing = True
+        self._services[Database].hurry()
         timeouts = self._settings.timeouts
         for port in self._ports.values():
             port.closed = True
@@ -227,9 +302,9 @@ class Kernel(Generic[Out]):
         await self._running.scope.close()
         for port in self._ports.values():
             port.events.close()
+        self._everywhere.close()
         with anyio.move_on_after(timeouts.cleanup):  # the last events say how the cancelled work ended
-            for journal in filter(None, (port.events.journal for port in self._ports.values())):
-                await journal.flush()
+            await self._journals.close()
 
     def __repr__(self) -> str:
         running = len(self._running.built())
@@ -249,6 +324,14 @@ class Using(Generic[Given]):
         rest = known_options("Kernel.open", options, KernelOptions)
         extension = rest.pop("extension", Extension())
         return open_kernel(Kernel, partial(Settings, name=name), extension, self._services, plugins, rest)
+
+
+def _ref_of(location: BaseHandle | LocationRef) -> LocationRef:
+    return location.ref if isinstance(location, BaseHandle) else completed(location)
+
+
+def _stand_in_for(location: LocationRef) -> LocationRef:
+    return evolve(location, name=f"stand-in for {location.place}")
 
 
 def _log_crash(error: BaseException) -> None:

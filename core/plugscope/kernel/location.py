@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,7 @@ from plugscope.store import Database
 from plugscope_api import (
     SECRET,
     BaseContext,
+    ConfigError,
     Domain,
     Event,
     HookPoint,
@@ -26,7 +29,7 @@ from plugscope_api.operation import Operation
 from plugscope_api.port import Callback
 from plugscope_api.rpc import RPCS
 from plugscope_runtime import Environment, Scope, ScopeClosed
-from plugscope_runtime.lowlevel import ScopeMap
+from plugscope_runtime.lowlevel import Entry, Latch, ScopeMap
 
 from . import explain, rpc
 from .config import BaseConfig
@@ -34,6 +37,7 @@ from .extension import Extension
 from .journal import JournaledBus
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest
+from .monitor import Monitor
 from .operations import Operations, emit_own
 from .plugin_port import VersionPort
 from .rounds.launcher import Launcher
@@ -46,6 +50,9 @@ from .state.generation import Table
 from .state.registry import Registry
 from .state.version import Version
 from .state.work import Work
+
+BROKEN: ContextVar[dict[LocationRef, ConfigError] | None] = ContextVar("broken", default=None)
+"""Where a front end has set it, `Kernel.location` notes a ConfigError here and gives the handle, instead of raising."""
 
 
 @define(eq=False)
@@ -74,13 +81,15 @@ class LocationPort:
     stands_in: bool = False
     """Whether it is there to mend another's files, and so must not read them."""
     _served: set[str] = Factory(set)
+    _paused: Latch | None = None
 
     async def assemble(self, parent: Scope, shared: Mapping[Any, Any]) -> Running:
         """Build the Location's services in `parent`, on those that are `shared` by its Kernel. No plugin starts yet."""
         extension, settings, sdk, schemas = shared[Extension], shared[Settings], shared[SdkPlugins], shared[Schemas]
         scope = parent.child(str(self.ref), on_crash=self._crashed)
         prepare = {RPCS: rpc.prepare, **extension.prepare}
-        registry = Registry(self.events, {domain: partial(each, schemas) for domain, each in prepare.items()})
+        preparers = {domain: partial(each, schemas) for domain, each in prepare.items()}
+        registry = Registry(self.events, preparers, shared[Monitor])
         scope.defer(registry.close)
         work = Work(registry, scope.child("work", deadline=settings.timeouts.cleanup))
         lifecycle = Lifecycle(self.ref, work, settings.timeouts.cleanup)
@@ -121,16 +130,20 @@ class LocationPort:
         entry = self._running.peek(self.ref)
         return entry.value if entry is not None and entry.value.first_round is not None else None
 
+    async def start(self, config: Mapping[str, Any] | None, trust: bool | None) -> None:
+        """Have the Location running, with this `config` and `trust` unless they are None."""
+        changed = config is not None or trust not in (None, self.trust)
+        self.config, self.trust = self.config if config is None else config, self.trust if trust is None else trust
+        if changed and (running := self.started):
+            with suppress(HostClosed):  # it was starting, and failed to: it starts anew below
+                await running.rounds.refresh()
+        await self.operations()
+
     async def operations(self) -> Operations:
         """Those of the running Location, which is started if need be. Use them before the next suspension."""
-        if (running := self.started) is not None and running.opened:
+        if (running := self.started) is not None and running.opened and self._paused is None:
             return running.operations
-        if self.closed:
-            raise HostClosed("the Host has closed")
-        try:
-            entry = await self._running.hold(self.ref)
-        except ScopeClosed:
-            raise HostClosed("the Host has closed") from None
+        entry = await self._hold()
         running = entry.value
         try:
             if running.first_round is None:
@@ -151,6 +164,34 @@ class LocationPort:
                     await step()
                 except Exception as error:
                     logger(location=str(self.ref)).error("cleanup failed", exception=trace(error))
+
+    async def while_stopped(self, grace: float, fn: Callable[[], Awaitable[None]]) -> None:
+        """Stop the Location and store its last events, and let nothing start it until `fn` has returned."""
+        (await self._hold()).release()  # one that is being built cannot be stopped yet
+        paused = self._paused = Latch()
+        try:
+            await self.stop(grace)
+            await self._running.wait_evicted(self.ref)
+            if self.events.journal is not None:
+                await self.events.journal.flush()
+            await fn()
+        finally:
+            self._paused = None
+            paused.set()
+
+    async def _hold(self) -> Entry[Running]:
+        while True:
+            while self._paused is not None:
+                await self._paused.wait()
+            if self.closed:
+                raise HostClosed("the Host has closed")
+            try:
+                entry = await self._running.hold(self.ref)
+            except ScopeClosed:
+                raise HostClosed("the Host has closed") from None
+            if self._paused is None:
+                return entry
+            entry.release()
 
     def report(self, dropped: NeverRan) -> None:
         logger(location=str(self.ref)).error("action never ran", reason=str(dropped))

@@ -18,6 +18,7 @@ from plugscope_runtime.lowlevel import Opened, name_of
 
 from .extension import Extension
 from .location import Locations
+from .monitor import Monitor
 from .schema import Schemas
 from .settings import Settings
 from .sources import Importer, SdkPlugins, Watcher
@@ -74,6 +75,7 @@ def _services(settings: Settings, extension: Extension, sdk: SdkPlugins) -> Laye
         | layer(SdkPlugins).value(sdk)
         | layer(Locations).value(Locations())
         | layer(Schemas).value(Schemas())
+        | layer(Monitor).build(Monitor.open(settings.timeouts))
     )
     return own if extension.layer is None else own.then(extension.layer)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -51,6 +52,25 @@ def find_location(
     project = Project(root)
     project.main = _main_working_copy(root)
     return LocationRef(path, workspace, project=project, name=name)
+
+
+def completed(location: LocationRef) -> LocationRef:
+    """A ref that somebody wrote, as `find_location` would give it, even if its directory has gone."""
+    if not location.has_directory:
+        return location
+    try:
+        return find_location(location.directory, location.workspace, location.name)
+    except NotADirectoryError:
+        paths = (real(path.expanduser()) for path in (location.directory, location.project))
+        return LocationRef(next(paths), location.workspace, project=next(paths), name=location.name)
+
+
+def location_from_key(key: str) -> LocationRef:
+    """The Location that `plugscope.store.location_key` gave this text for. The store knows no named one's directory."""
+    place, workspace = json.loads(key)
+    if os.path.isabs(place):
+        return completed(LocationRef(Path(place), workspace))
+    return LocationRef(workspace=workspace, name=place.removeprefix("name:") if place else None)
 
 
 def _main_working_copy(root: Path) -> Path | None:

@@ -84,6 +84,24 @@ class Stream:
         self.close()
 
 
+class Streams:
+    """Some open streams."""
+
+    def __init__(self) -> None:
+        self.open: dict[Stream, None] = {}
+
+    def subscribe(self, kind: Any) -> Stream:
+        """Open one more, for the events of this class, or tuple of classes."""
+        stream = Stream(kind, lambda closed: self.open.pop(closed, None))
+        self.open[stream] = None
+        return stream
+
+    def close(self) -> None:
+        """End them all."""
+        for stream in [*self.open]:
+            stream.close()
+
+
 class EventBus:
     """A Location's subscribers. It outlives eviction, so that an embedder's streams do too."""
 
@@ -91,27 +109,26 @@ class EventBus:
         self.location = location
         self.listeners: Sequence[Callable[[Event], object]] = ()
         """Those of the plugins that are serving."""
-        self._streams: dict[Stream, None] = {}
+        self.everywhere = Streams()
+        """The Kernel's streams, which hear all its Locations."""
+        self._own = Streams()
 
     @property
     def heard(self) -> bool:
         """Whether anybody subscribes: a hot path can skip building an event."""
-        return bool(self.listeners or self._streams)
+        return bool(self.listeners or self._own.open or self.everywhere.open)
 
     def emit(self, event: Event) -> None:
         """Give an event to every subscriber, without waiting for any."""
         for listener in self.listeners:
             listener(event)
-        for stream in self._streams:
+        for stream in (*self._own.open, *self.everywhere.open):
             stream.offer(event)
 
     def subscribe(self, kind: Any) -> Stream:
         """A stream of the events of this class, or tuple of classes, from now on."""
-        stream = Stream(kind, lambda closed: self._streams.pop(closed, None))
-        self._streams[stream] = None
-        return stream
+        return self._own.subscribe(kind)
 
     def close(self) -> None:
-        """End every stream."""
-        for stream in [*self._streams]:
-            stream.close()
+        """End the Location's own streams."""
+        self._own.close()
