@@ -39,7 +39,8 @@ def desk(directory, store, ran, *plugins, **options):
         return Tool(name=name, input={"type": "object"}, execute=execute)
 
     model, tools = Fake(*[obey] * 100_000), giving(*map(tool, ["refund", "wipe", "look"]), id="test.desk")
-    return opened(directory, model.plugin, tools, *plugins, store=store, **{"ask": "queue", "config": ASKING, **options})
+    options = {"ask": "queue", "config": ASKING, **options}
+    return opened(directory, model.plugin, tools, *plugins, store=store, **options)
 
 
 def tool_hook(name, hook):

@@ -1,4 +1,4 @@
-"""Kills a worker at each of its writes in turn, and has another finish the job. Prints what happened, a line for each."""
+"""Kills a worker at each of its writes in turn, and has another finish the job. Prints a line for each story."""
 
 import json
 import os

@@ -28,7 +28,7 @@ async def test_a_refund_waits_through_a_deploy_and_runs_once_when_it_is_approved
     ran, settled = [], []
     observer = tool_hook("execute.settled", lambda event: settled.append((event.tool, event.status)))
     async with desk(tmp_path, shared_store, ran.append, observer) as (_, here):
-        turn = await suspended(here, refund(500), ("look", {}))
+        await suspended(here, refund(500), ("look", {}))
     async with desk(tmp_path, shared_store, ran.append, observer) as (_, here):
         events, question = await here.event.subscribe((TurnResumed, TurnEnded)), await only_question(here)
         assert (question.input, ran) == ({"cents": 500}, [("look",)])
@@ -248,7 +248,7 @@ async def test_a_rejection_ends_the_turn_though_it_is_suspended_again_for_anothe
 
 async def test_calls_that_change_files_keep_their_order(tmp_path):
     def replace(old, new):
-        return "edit", {"path": "f", "oldString": old, "newString": new}
+        return "edit", {"path": "f", "old": old, "new": new}
 
     calls = [("write", {"path": "f", "content": "one"}), replace("one", "two"), replace("two", "three")]
     async with desk(tmp_path, ":memory:", print, config={"permission": "allow"}) as (_, here):

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 
 from attrs import frozen
 
-from plugscope.kernel import EventBus, to_json
+from plugscope.kernel import to_json
 from plugscope.store import Rows, Statement, location_key
-from plugscope_api import Event, PermissionAnswered, PermissionAsked, Question
+from plugscope_api import Event, LocationRef, PermissionAnswered, PermissionAsked, Question
 
 from ..holders import NEVER, NOBODY
 from ..permission.questions import Answered, load_question, read_answer
@@ -36,7 +36,6 @@ class Asking:
     """One call's questions."""
 
     _claim: Claim
-    _events: EventBus
     _slot: Slot
 
     async def answer(
@@ -69,27 +68,26 @@ class Asking:
             delete = f"DELETE FROM plugscope_questions WHERE id IN ({marks}) AND answer IS NULL AND {HELD}"
             select = f"SELECT record, answer, message FROM plugscope_questions WHERE id IN ({marks}) AND {HELD}"
             _, late = await self._claim.write_and_emit(
-                self._events,
                 [(f"{delete} RETURNING record, answer", ids), (select, ids)],
-                lambda rows: withdrawn(self._events, rows[0]),
+                lambda rows: withdrawn(self._claim.events.location, rows[0]),
             )
             kept = [each for each in self._slot.asked if each[1]]
             self._slot.asked = [*kept, *((load_question(record), (answer, text)) for record, answer, text in late)]
         return next((answered for _, answered in self._slot.asked if answered and answered[0] == "reject"), None)
 
     async def _put(self, question: Question) -> None:
-        here, turn = self._events.location, self._claim.turn
+        here, turn = self._claim.events.location, self._claim.turn
         row = (question.id, location_key(here), to_json(question), time.time(), turn.session_id, turn.id)
         self._slot.asked.append((question, None))
         self._claim.lives = LIVES  # a write that is cancelled still commits
         statements: list[Statement] = [(_INSERT, row), (_GIVE_LIVES, [turn.id])]
-        await self._claim.write_and_emit(self._events, statements, lambda _: [PermissionAsked(here, question)])
+        await self._claim.write_and_emit(statements, lambda _: [PermissionAsked(here, question)])
 
 
-def withdrawn(events: EventBus, deleted: Rows) -> list[Event]:
+def withdrawn(here: LocationRef, deleted: Rows) -> list[Event]:
     """The events for the questions that were deleted with no answer. A row is one's record and its answer."""
     unanswered = (load_question(record) for record, answer in deleted if answer is None)
-    return [PermissionAnswered(events.location, question, "withdrawn") for question in unanswered]
+    return [PermissionAnswered(here, question, "withdrawn") for question in unanswered]
 
 
 def _covers(earlier: Question, question: Question) -> bool:

@@ -233,4 +233,4 @@ class ModelCall:
         self.slot.state, self._running = "resumable" if resumable else "begun", True
 
     def _asking(self) -> Asking:
-        return Asking(self.claim, self.calls.around.events, self.slot)
+        return Asking(self.claim, self.slot)

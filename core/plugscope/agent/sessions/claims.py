@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from plugscope.kernel import EventBus, write_and_emit
+from plugscope.kernel import EventBus, flush_events, write_and_emit
 from plugscope.store import Rows, Statement, fenced, unfenced
 from plugscope_api import Event, Interrupted, SessionError, StoreError, Turn
 from plugscope_runtime import uninterruptible, wait
@@ -74,8 +74,9 @@ class Standing(NamedTuple):
 class Claim:
     """One worker's right to run one turn. All that the turn stores goes through it."""
 
-    def __init__(self, worker: Worker, turn: Turn, request: Request) -> None:
+    def __init__(self, worker: Worker, events: EventBus, turn: Turn, request: Request) -> None:
         self.worker = worker
+        self.events = events
         self.database = worker.database
         self.turn = turn
         self.request = request
@@ -151,7 +152,7 @@ class Claim:
         return bool(claimed)
 
     @classmethod
-    async def take_over(cls, worker: Worker, standing: Standing, *, to_run: bool) -> Claim | None:
+    async def take_over(cls, worker: Worker, events: EventBus, standing: Standing, *, to_run: bool) -> Claim | None:
         """The claim, if it is free and nobody has been quicker. Unless it is `to_run`, only if its turn is to end."""
         if not worker.may_take(standing.holder, standing.expires):
             return None
@@ -160,7 +161,7 @@ class Claim:
             "WHERE id = ?"
         )
         for record, request, lives, interrupted in await worker.database.read(select, standing.turn_id):
-            claim = cls(worker, load(record, Turn), load_request(request))
+            claim = cls(worker, events, load(record, Turn), load_request(request))
             claim.orphaned = claim.turn.status == "running"
             claim.lives = lives and lives - 1 if claim.orphaned else 0
             if (to_run or interrupted or claim.has_crashed) and await claim._swap(standing):
@@ -200,19 +201,20 @@ class Claim:
 
     async def write(self, *statements: Statement) -> Sequence[Rows]:
         """Renew the claim and run the statements, in one transaction. Raises Interrupted if it is no longer ours."""
+        await flush_events(self.events)  # or another worker could see the write, and act, before the turn's events
         expires = time.time() + self.worker.seconds
         with unfenced():
             return self._renewed(await self.database.write(*self._fenced(statements, expires)), expires)
 
     async def write_and_emit(
-        self, events: EventBus, statements: Sequence[Statement], announce: Callable[[list[Rows]], Sequence[Event]]
+        self, statements: Sequence[Statement], announce: Callable[[list[Rows]], Sequence[Event]]
     ) -> Sequence[Rows]:
         """As `write`, with the events that tell of it. `announce` is given the rows of the statements."""
         expires = time.time() + self.worker.seconds
         with unfenced():
             rows = await write_and_emit(
                 self.database,
-                events,
+                self.events,
                 self._fenced(statements, expires),
                 lambda rows: announce(rows[1:]) if rows[0] else (),
             )
@@ -255,6 +257,7 @@ class Claim:
     async def insert(self, insert: Insert, row: Sequence[Any]) -> None:
         """Store a row: by one fenced statement, unless the claim is due for renewal, has lives or has news."""
         sql = f"{insert.head} {_QUIET} {self.database.row_lock} {insert.on_conflict}"
+        await flush_events(self.events)
         with unfenced():
             [stored] = await self.database.write(
                 (sql, (*row, self.turn.id, self.holder, self.worker.renew_at, self.revision))
@@ -266,7 +269,7 @@ class Claim:
         """The statement, for `write`, that stores the turn's record."""
         return f"UPDATE plugscope_turns SET record = ? WHERE id = ? AND {HELD}", (dump(turn), turn.id)
 
-    async def park(self, turn: Turn, events: EventBus, *told: Event) -> None:
+    async def park(self, turn: Turn, *told: Event) -> None:
         """Record the turn and let go of it. It is due at once, unless all that it waits for is still to come."""
         if turn.status == "queued":
             waits = "EXISTS (SELECT 1 FROM plugscope_claims WHERE session_id = ? AND number < ?)"
@@ -284,7 +287,7 @@ class Claim:
             "WHERE turn_id = ? AND holder = ? RETURNING expires"
         )
         statements = [(LOCK_SESSION, [turn.session_id]), self.recording(turn), (let_go, values)]
-        *_, [(expires,)] = await self.write_and_emit(events, statements, lambda _: told)
+        *_, [(expires,)] = await self.write_and_emit(statements, lambda _: told)
         self.database.notifier.notify(turn.id)
         if expires == DUE:
             self.database.notifier.notify(UNCLAIMED)

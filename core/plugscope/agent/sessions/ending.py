@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from attrs import evolve
 
-from plugscope.kernel import EventBus
 from plugscope.store import Rows, Statement
 from plugscope_api import CallEnded, Event, Gap, Message, SessionIdle, ToolReply, Turn, TurnEnded
 
@@ -21,12 +20,12 @@ _NEXT = "(SELECT min(number) FROM plugscope_claims WHERE session_id = ? AND numb
 _WAKE = f"UPDATE plugscope_claims SET expires = {DUE} WHERE holder = '{NOBODY}' AND"
 
 
-async def record_end(claim: Claim, turn: Turn, unfinished: list[Slot], events: EventBus) -> list[str]:
+async def record_end(claim: Claim, turn: Turn, unfinished: list[Slot]) -> list[str]:
     """Give the unfinished calls their results, store the turn, wake what waits for it, and delete the claim.
 
     Gives the children that it was waiting for, which it has interrupted. Raises Interrupted if the claim is not ours.
     """
-    here, session_id = events.location, turn.session_id
+    here, session_id = claim.events.location, turn.session_id
     turn = evolve(turn, ended=datetime.now(UTC))
     results = [slot.unfinished(crashed=turn.status != "cancelled") for slot in unfinished]
 
@@ -35,7 +34,7 @@ async def record_end(claim: Claim, turn: Turn, unfinished: list[Slot], events: E
         repaired = (result for result, was_missing in zip(results, rows, strict=False) if was_missing)
         return [
             *([Gap(here, 0)] if claim.orphaned else ()),
-            *withdrawn(events, questions),
+            *withdrawn(here, questions),
             *(CallEnded(here, session_id, result, turn_id=turn.id) for result in repaired),
             TurnEnded(here, session_id, turn),
             *(() if behind else [SessionIdle(here, session_id, turn_id=turn.id)]),
@@ -66,7 +65,7 @@ async def record_end(claim: Claim, turn: Turn, unfinished: list[Slot], events: E
     delete: Statement = ("DELETE FROM plugscope_claims WHERE turn_id = ? AND holder = ?", ())
     if claim.lives:
         waking.append((f"{INTERRUPT} WHERE parent = ? AND {HELD} RETURNING turn_id", [turn.id]))
-    rows = await claim.write_and_emit(events, [*statements, *waking, delete], ended)
+    rows = await claim.write_and_emit([*statements, *waking, delete], ended)
     children = [id for (id,) in rows[-2]] if claim.lives else []
     for topic in (turn.id, *children, *([UNCLAIMED] if any(rows[len(statements) : -1]) else ())):
         claim.database.notifier.notify(topic)

@@ -116,7 +116,7 @@ class Running:
         step = await Step.last(claim.database, session.id)
         assert step is not None, "only a call can have given it lives"
         told = [*([Gap(here, 0)] if claim.orphaned else ()), TurnResumed(here, session.id, turn)]
-        await claim.write_and_emit(services.events, [claim.recording(turn)], lambda _: told)
+        await claim.write_and_emit([claim.recording(turn)], lambda _: told)
         claim.turn = turn
         self.loop = Loop(services, claim, session, history)
         return await self.loop.resume(step)
@@ -126,7 +126,7 @@ class Running:
 
         It may be tried again after a StoreError.
         """
-        claim, events = self.claim, self._services.events
+        claim = self.claim
         handed_over = self.detached and claim.turn.status == "queued" and claim.worker.shares and claim.worker.draining
         wanted = (self.parks or handed_over) and not claim.interrupted
         self.parks = self._outcome is None and (wanted or claim.goes_on)
@@ -135,9 +135,9 @@ class Running:
                 return await self._end()
             if claim.turn.status == "running":
                 turn = evolve(claim.turn, status="suspended")
-                await claim.park(turn, events, TurnSuspended(events.location, turn.session_id, turn))
+                await claim.park(turn, TurnSuspended(claim.events.location, turn.session_id, turn))
             else:
-                await claim.park(claim.turn, events)
+                await claim.park(claim.turn)
         return []
 
     async def _end(self) -> list[str]:
@@ -146,7 +146,7 @@ class Running:
         if claim.has_crashed and self._outcome is None:
             turn = evolve(turn, status="crashed", error="its process died")
         unfinished = await self._unfinished() if claim.turn.status != "queued" and turn.status != "completed" else []
-        return await record_end(claim, turn, unfinished, self._services.events)
+        return await record_end(claim, turn, unfinished)
 
     async def _unfinished(self) -> list[Slot]:
         claim, session_id = self.claim, self.claim.turn.session_id

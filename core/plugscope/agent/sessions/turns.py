@@ -73,7 +73,7 @@ class Turns:
         """A claim on a new turn, to `enqueue`."""
         if trace := trace_context(self._services.registry.activities, turn.session_id):
             request.extra["trace"] = trace
-        return Claim(self._worker, turn, request)
+        return Claim(self._worker, self._services.events, turn, request)
 
     async def list(self, session_id: str) -> list[Turn]:
         """A session's turns, oldest first."""
@@ -261,7 +261,7 @@ class Turns:
     async def _take(self, standing: Standing, *, to_run: bool) -> Claim | None:
         # A turn that was run while a guard is down would only fail.
         to_run = to_run and not (self._worker.draining or self._work.closing or self._services.registry.current.missing)
-        claim = await Claim.take_over(self._worker, standing, to_run=to_run)
+        claim = await Claim.take_over(self._worker, self._services.events, standing, to_run=to_run)
         if claim is not None and standing.holder != NOBODY:
             ids = {"location": str(self._services.events.location), "session": claim.turn.session_id}
             outcome = "crashed" if claim.has_crashed else "cancelled" if claim.interrupted else "goes on"
