@@ -196,7 +196,7 @@ class ModelCall:
                 raise refusal
             result = await tools.run(self.slot.tool, use.input, origin, use.id)
             self.rejected = False  # it asked from within, and made do with the answer
-            reply = ToolReply(use.id, use.tool, "completed", result.content, result.images, files=result.files)
+            reply = ToolReply(use.id, use.tool, "completed", result.content, result.images, files=result.files, metadata=result.metadata)
             return checked_result(reply) if reply.images or reply.files else reply
         except ToolError as error:
             return ToolReply(use.id, use.tool, error.status, str(error).encode(errors="replace").decode())
