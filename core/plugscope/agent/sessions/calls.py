@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from itertools import dropwhile, islice, takewhile
 
 import anyio.lowlevel
 from attrs import frozen
@@ -196,7 +197,15 @@ class ModelCall:
                 raise refusal
             result = await tools.run(self.slot.tool, use.input, origin, use.id)
             self.rejected = False  # it asked from within, and made do with the answer
-            reply = ToolReply(use.id, use.tool, "completed", result.content, result.images, files=result.files, metadata=result.metadata)
+            reply = ToolReply(
+                use.id,
+                use.tool,
+                "completed",
+                result.content,
+                result.images,
+                files=result.files,
+                metadata=result.metadata,
+            )
             return checked_result(reply) if reply.images or reply.files else reply
         except ToolError as error:
             return ToolReply(use.id, use.tool, error.status, str(error).encode(errors="replace").decode())
@@ -231,6 +240,12 @@ class ModelCall:
                 await uninterruptible(wait(self.claim.write(CALL.fenced(self.row(before)))))
             raise
         self.slot.state, self._running = "resumable" if resumable else "begun", True
+
+    def repeats(self, times: int) -> bool:
+        since = takewhile(lambda message: message.role != "user", reversed(self.calls.around.history.messages))
+        uses = (use for message in since for use in reversed(calls_of(message)))
+        ours, *before = islice(dropwhile(lambda use: use.id != self.id, uses), times + 1)
+        return [(use.tool, use.input) for use in before] == [(ours.tool, ours.input)] * times
 
     def _asking(self) -> Asking:
         return Asking(self.claim, self.slot)

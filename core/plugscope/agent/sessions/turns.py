@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ from plugscope_api import (
     Turn,
     TurnFailed,
     UnknownSession,
+    waiting_for_person,
 )
 from plugscope_runtime import Scope, uninterruptible, wait
 
@@ -244,17 +245,18 @@ class Turns:
         call = _suspendable_call()
         with self._database.notifier.listening(id) as listener:
             while True:
-                waiting = None
-                with suppress(StoreUnavailable):  # a turn can take days, and so can meet an outage
-                    if not (found := await self._standing("turn_id = ?", id)):
-                        return None
-                    if (result := await look(standing := found[0])) is not None:
-                        return result
-                    if self._work.closing and standing.holder == NOBODY:
-                        raise HostClosed(f"the Host is closing. The turn {id} is stored, and goes on with another.")
-                    if call and standing.parent == call.claim.turn.id:
-                        waiting = call.calls.waiting(id)
-                with waiting or nullcontext():
+                with ExitStack() as waiting:
+                    with suppress(StoreUnavailable):  # a turn can take days, and so can meet an outage
+                        if not (found := await self._standing("turn_id = ?", id)):
+                            return None
+                        if (result := await look(standing := found[0])) is not None:
+                            return result
+                        if self._work.closing and standing.holder == NOBODY:
+                            raise HostClosed(f"the Host is closing. The turn {id} is stored, and goes on with another.")
+                        if call and standing.parent == call.claim.turn.id:
+                            waiting.enter_context(call.calls.waiting(id))
+                        if standing.parked:
+                            waiting.enter_context(waiting_for_person())
                     await listener.wait()
                 await anyio.lowlevel.checkpoint_if_cancelled()
 
