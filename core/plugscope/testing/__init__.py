@@ -12,7 +12,7 @@ trials          check: tries plugins with no test written. It finds them by `sou
 from .clock import advance
 from .findings import Fault, Report, Trial
 from .kit import KernelKit, Kit
-from .scripted import Approver, ScriptedModel, calls
+from .scripted import Approver, ScriptedModel, answers, calls
 from .swapping import swap
 from .trials import check
 
@@ -25,6 +25,7 @@ __all__ = [
     "ScriptedModel",
     "Trial",
     "advance",
+    "answers",
     "calls",
     "check",
     "swap",

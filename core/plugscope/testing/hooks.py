@@ -22,7 +22,7 @@ def point_named(name: str) -> HookPoint[Any]:
 
 
 def event_for(point: HookPoint[Any], given: Mapping[str, Any], directory: Path) -> Any:
-    fields, given = attrs.fields(point.event), dict(given)
+    fields, given = [field for field in attrs.fields(point.event) if field.init], dict(given)
     names = [field.alias for field in fields]
     behalf = {name: given.pop(name) for name in _ON_BEHALF if name in given and name not in names}
     for name in given.keys() - names:

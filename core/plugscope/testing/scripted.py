@@ -33,6 +33,11 @@ def calls(tool: str, input: object = None) -> Mapping[str, Any]:
     return {"tool_calls": [{"tool": tool, "input": {} if input is None else to_data(input)}]}
 
 
+def answers(output: object) -> Mapping[str, Any]:
+    """A step in which the model gives a typed answer, for a prompt with `output=`. It is JSON data or a record."""
+    return {"output": to_data(output)}
+
+
 class ScriptedModel:
     """The default model. It stands in front of the built-in `script` protocol, which does the replaying."""
 
@@ -46,7 +51,7 @@ class ScriptedModel:
         self._errors: deque[ModelError] = deque()
 
     def script(self, *steps: str | Mapping[str, Any], agent: str | None = None) -> None:
-        """Answer each prompt from now on with these steps: text, `calls(...)`, or a step as a script file has it.
+        """Answer each prompt from now on with these steps: text, `calls`, `answers` or a script file's steps.
 
         `{results}` in a text stands for the tools' results. With `agent`, the script is for that agent alone.
         """

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypedDict, Unpack
 
-from attrs import define, field, frozen, validators
+from attrs import Factory, define, field, frozen, validators
 
 from plugscope_runtime import Effect
 
@@ -17,8 +17,10 @@ from ..operation import remote
 from ..port import Table
 from ..secrets import SECRET
 from ..surface import Reader, Transformer
+from .checks import require, require_each, require_json
 from .integration import Credential
 from .message import Message, Omission, Part, Reasoning, Text, Usage
+from .session_errors import SessionError
 from .tool import OnBehalf, Origin, RequestKind
 
 if TYPE_CHECKING:
@@ -231,8 +233,11 @@ class ToolSpec:
     """A tool as a model is shown it. `input` is the JSON Schema that calls are checked against."""
 
     id: str
+    """The name by which the model calls it."""
     description: str
     input: Mapping[str, Any]
+    tool: str = field(default=Factory(lambda spec: spec.id, takes_self=True), kw_only=True, eq=False, repr=False)
+    """The id of the tool that such a call reaches. It differs from `id` once a hook has renamed it."""
 
 
 class Transport(Protocol):
@@ -304,8 +309,8 @@ class WireProtocol:
     """Whether every model behind it is a replay."""
     variants: Mapping[str, Variant] = field(factory=dict)
     """The variants that every model behind it has, besides its own."""
-    structured_output: bool = False
-    """Whether it sends a request's `output`. A model's own `structured_output` overrides it."""
+    structured_output: bool | Callable[[Provider, Model], bool] = False
+    """Whether it sends a request's `output`, or a function that says for which models. A model's own word wins."""
 
 
 @define
@@ -330,6 +335,12 @@ class BeforeModel(AboutModel):
     headers: dict[str, str] = field(repr=SECRET)
     body: dict[str, Any] = field(repr=SECRET)
 
+    def _check(self) -> None:
+        require("base_url", self.base_url, str | None)
+        require("headers", self.headers, Mapping)
+        require_each("headers", [*self.headers, *self.headers.values()], str)
+        require_json("body", self.body)
+
 
 @define
 class HttpRequest(AboutModel):
@@ -348,12 +359,21 @@ class HttpResponse(AboutModel):
 
 @define
 class Retry(AboutModel):
-    """A failed attempt, with its number. A hook may change whether to `retry`, and the `delay` in seconds."""
+    """A failed attempt. A hook may change `retry`, `delay` and `next_model`."""
 
     error: ModelError
     attempt: int
+    """Which attempt it was for this reply, from 1."""
     retry: bool
+    """Whether to ask the same model again. If not, the next of the prompt's models is asked, if there is one."""
     delay: float
+    """How many seconds to wait before asking the same model again."""
+    next_model: str | None = None
+    """A model to ask at once, whatever `retry` says. One that has failed at this reply is not asked again."""
+
+    def _check(self) -> None:
+        require("delay", self.delay, int | float)
+        require("next_model", self.next_model, str | None)
 
 
 @define
@@ -374,13 +394,13 @@ class SettledModel(AboutModel):
     """How long it took."""
 
 
-MODEL_REQUEST = HookPoint("session.model.request", BeforeModel)
+MODEL_REQUEST = HookPoint("session.model.request", BeforeModel, (SessionError,), check=BeforeModel._check)
 """The point of the session hook `model.request`."""
-HTTP_REQUEST = HookPoint("session.http.request", HttpRequest)
+HTTP_REQUEST = HookPoint("session.http.request", HttpRequest, (SessionError,))
 """The point of the session hook `http.request`."""
-HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse)
+HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse, (SessionError,))
 """The point of the session hook `http.response`."""
-RETRY = HookPoint("session.retry", Retry)
+RETRY = HookPoint("session.retry", Retry, (SessionError,), check=Retry._check)
 """The point of the session hook `retry`."""
 MODEL_SETTLED = HookPoint("session.model.settled", SettledModel, observes=True)
 """The point of the session hook `model.settled`."""

@@ -37,11 +37,13 @@ from .session_hooks import (
     COMPACTION,
     CONTEXT,
     GENERATE,
+    IDLE,
     PROMPT,
     REQUEST,
     TITLE,
     BeforeCompaction,
     BeforeGenerate,
+    BeforeIdle,
     BeforePrompt,
     BeforeRequest,
     BeforeTitle,
@@ -57,7 +59,7 @@ Out_co = TypeVar("Out_co", covariant=True, default=Any)
 
 @frozen
 class Budget:
-    """The most that a turn may use, with its subagents and compaction. Once it has, it makes no more requests."""
+    """The most that a turn may use, with its subagents and compaction. One that passes it ends with BudgetExceeded."""
 
     tokens: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
     """Tokens of every kind: input, output and cached."""
@@ -305,6 +307,7 @@ class PluginSessions(Sessions, PluginSurface):
             "generate": GENERATE,
             "compaction": COMPACTION,
             "title": TITLE,
+            "idle": IDLE,
             "model.request": MODEL_REQUEST,
             "model.settled": MODEL_SETTLED,
             "http.request": HTTP_REQUEST,
@@ -315,6 +318,8 @@ class PluginSessions(Sessions, PluginSurface):
 
     @overload
     def hook(self, name: Literal["prompt"], hook: Hook[BeforePrompt], /) -> _Registered: ...
+    @overload
+    def hook(self, name: Literal["idle"], hook: Hook[BeforeIdle], /) -> _Registered: ...
     @overload
     def hook(
         self, name: Literal["request"], hook: Hook[BeforeRequest], /, *, provider: str | None = None
@@ -357,6 +362,6 @@ class PluginSessions(Sessions, PluginSurface):
         """Run `hook` in every session, or only on the requests that go to the provider with this id."""
         if provider is None:
             return self._hook(name, hook)
-        if name == "prompt":
-            raise TypeError("the prompt hook runs before a model is chosen, so it takes no provider")
+        if name in ("prompt", "idle"):
+            raise TypeError(f"the {name} hook is about no one request to a model, so it takes no provider")
         return self._hook(name, hook, lambda event: event.provider.id == provider)

@@ -9,11 +9,15 @@ from attrs import Factory, define, field
 
 from ..hooks import HookPoint
 from ..secrets import SECRET
-from .message import Image, Message, Text
+from .checks import require, require_each, require_json
+from .message import Attachment, Message, Part, Usage
 from .model import AboutModel, ToolSpec
+from .session_errors import SessionError
 from .tool import OnBehalf, Origin
 
-__all__ = ["BeforeCompaction", "BeforeGenerate", "BeforePrompt", "BeforeRequest", "BeforeTitle", "StepContext"]
+__all__ = [
+    "BeforeCompaction", "BeforeGenerate", "BeforeIdle", "BeforePrompt", "BeforeRequest", "BeforeTitle", "StepContext",
+]  # fmt: skip
 
 
 @define
@@ -21,32 +25,59 @@ class BeforePrompt(OnBehalf):
     """A prompt that is about to be stored. A hook may change its `text`, `attachments` and `metadata`."""
 
     text: str
-    attachments: list[Text | Image]
+    attachments: list[Attachment]
     origin: Origin
     metadata: dict[str, Any] = Factory(dict)
+
+    def _check(self) -> None:
+        require("text", self.text, str)
+        require_each("attachments", self.attachments, Attachment)
+        require("metadata", self.metadata, dict)
 
 
 @define
 class BeforeRequest(AboutModel):
     """What a model is about to be shown, for a step, a title, a summary or `generate`.
 
-    Edits to `system`, `messages` and `options` hold for this request alone: the history does not change.
+    A hook's edits hold for this request alone: the history does not change.
     """
 
     system: list[str]
+    """The paragraphs of the system prompt."""
     messages: list[Message]
     options: dict[str, Any] = field(repr=SECRET)
+    """What is merged into the request's body, such as `temperature`."""
+    tools: Sequence[ToolSpec] = field(default=(), kw_only=True)
+    """The tools to show. To change them, assign another sequence. Only a step begins with any, or runs their calls."""
+    _checked: tuple[list[Message], Sequence[ToolSpec]] = field(init=False, repr=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._checked = [*self.messages], tuple(self.tools)
+
+    def _check(self) -> None:
+        require_each("system", self.system, str)
+        if self.options != {}:
+            require_json("options", self.options)
+        # Most hooks leave these two alone, and they can be long.
+        if self.messages != self._checked[0] or self.tools is not self._checked[1]:
+            require_each("tools", self.tools, ToolSpec)
+            require_each("messages", self.messages, Message)
+            for message in self.messages if self.messages != self._checked[0] else ():
+                require_each("messages[].parts", message.parts, Part)
+            self.__attrs_post_init__()
 
 
 @define
 class StepContext(BeforeRequest):
-    """What one step shows the model. To change `tools`, assign another sequence.
+    """What one step shows the model.
 
     The model cannot call a tool that a hook took out, unless it is put in `unlisted`. Another tool still can.
     """
 
     tools: Sequence[ToolSpec]
+    """The tools to show. To change them, assign another sequence; to rename one, use `evolve(tool, id="name")`."""
     unlisted: Sequence[ToolSpec] = ()
+    """Tools that the model may call, though it is not shown them."""
 
 
 @define
@@ -56,21 +87,52 @@ class BeforeGenerate(BeforeRequest):
 
 @define
 class BeforeCompaction(BeforeRequest):
-    """The `messages` that are about to give way to a summary. A hook that sets `summary` saves asking the model."""
+    """The `messages` that are about to give way to a summary."""
 
     summary: str | None = None
+    """A hook that sets it saves asking the model."""
+
+    def _check(self) -> None:
+        super()._check()
+        require("summary", self.summary, str | None)
 
 
 @define
 class BeforeTitle(BeforeRequest):
-    """A session about to be named. `title` begins as the prompt's first line; None has the model write one."""
+    """A session about to be named."""
 
     title: str | None
+    """It begins as the prompt's first line. None has the model write one."""
+
+    def _check(self) -> None:
+        super()._check()
+        require("title", self.title, str | None)
 
 
-PROMPT = HookPoint("session.prompt", BeforePrompt)
-REQUEST = HookPoint("session.request", BeforeRequest)
-CONTEXT = HookPoint("session.context", StepContext)
-GENERATE = HookPoint("session.generate", BeforeGenerate)
-COMPACTION = HookPoint("session.compaction", BeforeCompaction)
-TITLE = HookPoint("session.title", BeforeTitle)
+@define
+class BeforeIdle(OnBehalf):
+    """A turn that is about to end well, with no prompt waiting behind it. A hook that sets `message` makes it go on."""
+
+    origin: Origin
+    text: str
+    """The model's last words."""
+    output: Any = None
+    """Its typed answer as JSON data, if one was asked for."""
+    steps: int = 1
+    """How many the turn has taken."""
+    usage: Usage = Usage()  # noqa: RUF009
+    """What the turn has used."""
+    message: str | None = None
+    """What to tell the model. It is stored as a synthetic message, and passes no `prompt` hook."""
+
+    def _check(self) -> None:
+        require("message", self.message, str | None)
+
+
+PROMPT = HookPoint("session.prompt", BeforePrompt, (SessionError,), check=BeforePrompt._check)
+REQUEST = HookPoint("session.request", BeforeRequest, (SessionError,), check=BeforeRequest._check)
+CONTEXT = HookPoint("session.context", StepContext, (SessionError,), check=StepContext._check)
+GENERATE = HookPoint("session.generate", BeforeGenerate, (SessionError,), check=BeforeGenerate._check)
+COMPACTION = HookPoint("session.compaction", BeforeCompaction, (SessionError,), check=BeforeCompaction._check)
+TITLE = HookPoint("session.title", BeforeTitle, (SessionError,), check=BeforeTitle._check)
+IDLE = HookPoint("session.idle", BeforeIdle, (SessionError,), check=BeforeIdle._check)

@@ -9,6 +9,7 @@ from plugscope_api import MODELS, PROTOCOLS, PROVIDERS, Model, ModelError, Provi
 from plugscope_api.lowlevel import suggest
 
 from ..config import Config
+from ..grants import require_model
 from .prices import context_window
 
 _HOW = 'Pass --model provider/model, or set "model" in plugscope.json.'
@@ -30,9 +31,16 @@ class Choice:
         """How many tokens a request may hold, if that is known."""
         return min(filter(None, (self.model.input_limit, self.model.context_limit)), default=None)
 
+    @property
+    def structured_output(self) -> bool:
+        """Whether the provider is sent the schema that an answer must match."""
+        own = self.model.structured_output
+        has = self.protocol.record.structured_output if own is None else own
+        return bool(self.protocol.owner.call_plain(has, self.provider, self.model) if callable(has) else has)
+
 
 def choose(generation: Generation, config: Config, name: str | None) -> Choice:
-    """The model `provider/model` or `provider/model#variant`, or else the default. Raises ModelError."""
+    """The model `provider/model` or `provider/model#variant`, or the default. Raises ModelError or NotGranted."""
     models, providers, protocols = generation[MODELS], generation[PROVIDERS].records, generation[PROTOCOLS].entries
     name = name or models.default
     if name is None:
@@ -41,10 +49,11 @@ def choose(generation: Generation, config: Config, name: str | None) -> Choice:
     provider_id, _, own_name = id.partition("/")
     if not provider_id or not own_name or not id.isprintable():
         raise ModelError(f"{name!r} is not the name of a model. {_HOW}")
+    require_model(generation, name)
     require_allowed(config, id)
     if provider_id not in providers:
         raise ModelError(f"No provider serves {name!r}.{suggest(provider_id, [*providers])}")
-    if id not in models.records and id in models.derive(_removed, lambda: _removed(models)):
+    if id in models.derive(_removed, lambda: _removed(models)):
         raise ModelError(f"A plugin has removed the model {id}. Choose another.")
 
     provider, model = providers[provider_id], models.records.get(id) or Model(id)
@@ -81,5 +90,9 @@ def is_disabled(config: Config, id: str) -> bool:
 
 
 def _removed(models: Table) -> set[str]:
-    """A model need not be listed to be used, so being absent is not the same as having been removed."""
-    return {edit.id for _, edits in models.history for edit in edits if edit.verb == "remove"}
+    """A model need not be listed to be used, so being absent is not the same as having been removed.
+
+    Only `add` brings one back. A later `update` would make a bare record of it, and does not mean to.
+    """
+    last = {edit.id: edit.verb for _, edits in models.history for edit in edits if edit.verb in ("add", "remove")}
+    return {id for id, verb in last.items() if verb == "remove"}

@@ -1,8 +1,7 @@
-"""Credentials: what `ctx.integration` does. They are stored for a workspace, and refreshed by one caller at a time."""
+"""Credentials: what `ctx.integration` does. They stay where they were given, and one caller refreshes each."""
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +10,8 @@ from typing import Any
 import anyio
 from attrs import asdict, evolve
 
-from plugscope.kernel import Entry, Registry, Table, Values
-from plugscope.store import Database
+from plugscope.kernel import Entry, Registry, Table
+from plugscope.store import unfenced
 from plugscope_api import (
     AUTH_METHODS,
     INTEGRATIONS,
@@ -22,11 +21,12 @@ from plugscope_api import (
     Domain,
     Integration,
     IntegrationError,
-    LocationRef,
     implementation,
 )
 from plugscope_api.lowlevel import suggest
 from plugscope_runtime import uninterruptible, wait
+
+from .vault import Vault
 
 EARLY = 60
 """A credential is refreshed this many seconds before it expires."""
@@ -38,11 +38,11 @@ Stored = dict[str, Any]
 
 
 class Credentials:
-    def __init__(self, registry: Registry, database: Database, location: LocationRef) -> None:
+    """A Location's stored keys and sign-ins."""
+
+    def __init__(self, registry: Registry, vault: Vault) -> None:
         self._registry = registry
-        self._workspace = location.workspace
-        # No plugin's id has a space in it, so no `ctx.storage` reaches these.
-        self._values = Values(database, "plugscope credentials", location, "plugin")
+        self._vault = vault
 
     @implementation(IntegrationError)
     async def connect(self, id: str, key: str) -> None:
@@ -58,7 +58,7 @@ class Credentials:
             await self._store(id, method, begun)
             return None
         pending = {"method": method, "state": begun.state, "until": time.time() + SIGN_IN_SECONDS}
-        await self._values.set(self._key(id, "pending"), pending)
+        await self._vault.pending(id).set(pending)
         return evolve(begun, state=None)
 
     @implementation(IntegrationError)
@@ -68,18 +68,18 @@ class Credentials:
             raise IntegrationError(f"No sign-in to {id} is under way, or it has expired. Call `authorize` first.")
         method = pending["method"]
         credential = await _call(self._method(id, method), "finish", pending["state"], code)
-        if await self._values.get(self._key(id, "pending")) != pending:  # `finish` may poll for minutes
+        if await self._vault.pending(id).get() != pending:  # `finish` may poll for minutes
             raise IntegrationError(f"The sign-in to {id} was cancelled or replaced meanwhile, so nothing was stored.")
         await self._store(id, method, credential)
 
     @implementation()
     async def cancel(self, id: str) -> None:
-        await self._values.remove(self._key(id, "pending"))
+        await self._vault.pending(id).remove()
 
     @implementation()
     async def disconnect(self, id: str) -> None:
         await self.cancel(id)
-        await self._values.remove(self._key(id))
+        await self._vault.forget(id)
 
     @implementation(IntegrationError)
     async def connection(self, id: str) -> Connection:
@@ -116,14 +116,16 @@ class Credentials:
             if stored.get("claim") and stored["claim"][1] > time.time():
                 await anyio.sleep(0.05)
                 continue
-            await uninterruptible(wait(self._take_turn(id, entry, stored)))  # or the new token could be lost
+            with unfenced():  # neither a takeover nor a cancellation may lose the new token
+                await uninterruptible(wait(self._take_turn(id, entry, stored)))
             if (stored := await self._stored(id)) is None or not stored.get("claim"):
                 break
         return stored
 
     async def _take_turn(self, id: str, entry: Entry, before: Stored) -> None:
         claimed = {**before, "claim": [os.urandom(8).hex(), time.time() + 2 * REFRESH_SECONDS]}
-        if await self._values.update(self._key(id), _swap(before, claimed)) != claimed:
+        place, _ = await self._vault.find(id)
+        if await place.update(_swap(before, claimed)) != claimed:
             return
         after = {**before, "claim": None}
         try:
@@ -132,22 +134,19 @@ class Credentials:
             if waiting.cancelled_caught:
                 raise IntegrationError(f"Refreshing the credential for {id} took over {REFRESH_SECONDS} s. Try again.")
         finally:  # a `connect` or `disconnect` that came meanwhile stands
-            await self._values.update(self._key(id), _swap(claimed, after))
+            await place.update(_swap(claimed, after))
 
     async def _store(self, id: str, method: str | None, credential: object) -> None:
-        await self._values.set(self._key(id), _record(id, method, credential))
+        await self._vault.store(id, _record(id, method, credential))
         await self.cancel(id)
 
     async def _pending(self, id: str) -> dict[str, Any] | None:
-        pending: dict[str, Any] | None = await self._values.get(self._key(id, "pending"))
+        pending: dict[str, Any] | None = await self._vault.pending(id).get()
         return pending if pending and pending["until"] >= time.time() else None
 
     async def _stored(self, id: str) -> Stored | None:
-        stored: Stored | None = await self._values.get(self._key(id))
+        stored: Stored | None = (await self._vault.find(id))[1]
         return stored
-
-    def _key(self, id: str, kind: str = "credential") -> str:
-        return json.dumps([kind, self._workspace, id])
 
     def _table(self, domain: Domain[Any, Any]) -> Table:
         """From the caller's lease, which in a setup is on the generation being built."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, Literal
 
 from attrs import field, frozen
@@ -26,7 +27,8 @@ from plugscope_api import (
 
 from ..config.spellings import common_name
 from .media import excess, image_type
-from .sizes import estimate_tokens, images_of, unanswered
+from .omissions import written_by
+from .sizes import estimate_tokens, files_of, images_of, unanswered
 
 MAX_REPAIRS = 8
 
@@ -36,9 +38,11 @@ _REASONING = re.compile(
     re.I,
 )
 _IMAGE = re.compile(r"image|media.?type|mime.?type|\bvision|multi.?modal", re.I)
+_FILE = re.compile(r"pdf|\bdocument|\bfile\b|input_file|file_data|filename", re.I)
 _TOO_MANY = re.compile(r"\bmany\b|at most \d+|(maximum|limit) of \d+ image|number of images", re.I)
 _TOOL = re.compile(r"(?:function_declarations|tools)[.\[](\d++)(?!\]?\.function_declarations)|function ['\"`]([\w-]+)")
 _DEFINITION = re.compile("schema|parameters|description", re.I)
+_OUTPUT = re.compile(r"(response|output|text|output_config).format|json.schema|structured.output|grammar", re.I)
 _MOST_TOKENS = re.compile(r"max_\w*tokens\b.*?(?:> ?|at most |\[1, ?|equal to `?|<= ?)(\d{3,9})")
 # Only what tunes a reply, or what a protocol adds unasked. Any other option may be a limit that the user relies on.
 _TUNING = {
@@ -60,11 +64,15 @@ _ADDED = {"stream_options": "stream_options", "prompt_cache_key": "prompt_cache_
 
 @frozen
 class Repair:
-    """A change to a request: what is left out, the `options` to lay over its own, and the `tool` to withhold."""
+    """A change to a request: what is left out, the `options` to lay over its own, and the `tool` to withhold.
+
+    `output` is a schema to ask for by a tool, since the provider's structured output does not take it.
+    """
 
     omission: Omission
     options: Mapping[str, Any] = field(factory=dict)
     tool: ToolSpec | None = None
+    output: Mapping[str, Any] | None = None
 
 
 def tuning_of(options: Mapping[str, Any]) -> str:
@@ -84,7 +92,15 @@ def repairs_for(
     named = _new(_for_named(said, request, tools), made)[:1]
     if named or error.status not in (400, 403, 422):
         return named
-    return _new(_for_unnamed(said, messages), made)
+    if request.output is not None:
+        return [_by_tool(said, request.output)]
+    files = _leaving_out("files", filter(_has_file, _untried(request)), said)  # often just "unsupported content type"
+    return _new([files], made) or _new(_for_unnamed(said, messages), made)
+
+
+def _untried(request: ModelRequest) -> list[Message]:
+    """The messages since this model's last reply."""
+    return [*takewhile(lambda each: not written_by(each, request.model.id), reversed(request.messages))][::-1]
 
 
 def _left_by_earlier_turns(messages: Sequence[Message]) -> list[Message]:
@@ -104,7 +120,9 @@ def _for_size(said: str, status: int | None, messages: Sequence[Message]) -> Ite
     left = _left_by_earlier_turns(messages)
     if 4 * sum(map(estimate_tokens, left)) > sum(map(estimate_tokens, messages)):
         yield _leaving_out("content", left, said)
+    yield _leaving_out("files", filter(_has_file, left), said)
     if status == 413:
+        yield _leaving_out("files", filter(_has_file, messages[:-1]), said)
         yield _leaving_out("images", filter(_has_image, messages[:-1]), said)
 
 
@@ -113,8 +131,13 @@ def _for_named(said: str, request: ModelRequest, tools: Sequence[ToolSpec]) -> I
         for number, (sent, tool) in enumerate(zip(request.tools, tools, strict=False)):
             if found[1] == str(number) or found[2] == sent.id:
                 yield Repair(Omission("tool", (tool.id,), said), tool=tool)
+    if request.output is not None and _OUTPUT.search(said):
+        yield _by_tool(said, request.output)
     if _REASONING.search(said):
         yield _leaving_out("reasoning", filter(_has_reasoning, request.messages), said)
+    if _FILE.search(said):
+        for suspects in (_untried(request), request.messages):
+            yield _leaving_out("files", filter(_has_file, suspects), said)
     if _IMAGE.search(said):
         yield from _for_images(said, request.messages)
     yield from _for_options(said, request.options)
@@ -154,8 +177,18 @@ def _for_unnamed(said: str, messages: Sequence[Message]) -> Iterator[Repair]:
     yield _leaving_out("reasoning", filter(_has_reasoning, messages), said)
 
 
-def _leaving_out(kind: Literal["reasoning", "images", "content"], messages: Iterable[Message], said: str) -> Repair:
+def _by_tool(said: str, output: Mapping[str, Any]) -> Repair:
+    return Repair(Omission("option", ("structured_output",), said), output=output)
+
+
+def _leaving_out(
+    kind: Literal["reasoning", "images", "files", "content"], messages: Iterable[Message], said: str
+) -> Repair:
     return Repair(Omission(kind, tuple(message.id for message in messages), said))
+
+
+def _has_file(message: Message) -> bool:
+    return any(files_of(message))
 
 
 def _has_image(message: Message) -> bool:

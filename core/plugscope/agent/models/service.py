@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from itertools import count
 from operator import methodcaller
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Never
@@ -14,11 +13,12 @@ from typing import TYPE_CHECKING, Any, Never
 import anyio
 from attrs import evolve
 
-from plugscope.kernel import Generation, Registry
+from plugscope.kernel import Generation, Registry, Timeouts
 from plugscope.store import Database
 from plugscope_api import (
     INTEGRATIONS,
     MODEL_REQUEST,
+    MODEL_SETTLED,
     RETRY,
     BadKey,
     BeforeModel,
@@ -39,16 +39,21 @@ from plugscope_api import (
 )
 from plugscope_runtime import Gen, Need, Scope, effect, layer, need, subscope
 
+from ..activities import ModelActivity
 from ..config import config_in
+from ..settings import HostSettings
+from .attempt import Attempt
 from .choice import Choice, choose, require_allowed
 from .credentials import Credentials, from_environment
 from .merging import merge_bodies, merge_headers
 from .omissions import report
-from .portable import Portable, well_formed
-from .prices import cost_of
+from .output import Output, as_text
+from .portable import Portable
 from .repairs import Repair, repairs_for, tuning_of
+from .route import Route
 from .sizes import unanswered
 from .tls import Tls
+from .vault import Vault
 
 if TYPE_CHECKING:
     import httpx2
@@ -66,73 +71,114 @@ _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 class Models:
     """A Location's way to ask any model."""
 
-    def __init__(self, registry: Registry, credentials: Credentials, tls: Tls, scope: Scope) -> None:
+    def __init__(
+        self, registry: Registry, credentials: Credentials, tls: Tls, timeouts: Timeouts, scope: Scope
+    ) -> None:
         self.credentials = credentials
         self._registry = registry
+        self._timeouts = timeouts
         self._http = _OnFirstUse(registry, tls, scope)
         self._learnt: dict[tuple[str, str], list[Repair]] = {}
         """The repairs of options and tools that have worked, by model and tuning, so that each is refused once."""
 
     def choose(self, generation: Generation, name: str | None) -> Choice:
-        """The model `provider/model` or `provider/model#variant`, or else the default. Raises ModelError."""
+        """The model `provider/model` or `provider/model#variant`, or the default. Raises ModelError or NotGranted."""
         return choose(generation, config_in(self._registry.current), name)
 
     async def complete(
         self,
-        choice: Choice,
+        route: Route,
         shown: BeforeRequest,
-        tools: Sequence[ToolSpec] = (),
+        output: Output | None = None,
         headers: Mapping[str, str] = _NO_HEADERS,
+        on_attempt: Callable[[], None] = lambda: None,
         on_delta: Callable[[Text | Reasoning], None] = lambda delta: None,
     ) -> ModelReply:
-        """One reply, through the request hooks, with retries and repairs. Call it under a lease. Raises ModelError."""
-        provider, model, origin, deltas = choice.provider, choice.model, shown.origin, _Deltas(on_delta)
+        """One reply from the route's `choice`, through the request hooks, with retries and repairs.
+
+        Call it under a lease. Raises ModelError, and SessionError from a hook or a budget.
+        """
+        choice, origin = route.choice, shown.origin
+        provider, model = choice.provider, choice.model
         made: list[Repair] = []
         refused, failures = None, 0
-        for attempt in count(1):
+        while True:
+            await route.meter.check()
+            route.attempts += 1
+            on_attempt()
             before = await self._before(choice, shown, headers)
-            repairs = [*self._known(model, before.body, tools), *made] if self._learnt else made
-            offered = [tool for tool in tools if all(each.tool != tool for each in repairs)] if repairs else tools
+            repairs = [*self._known(model, before.body, shown.tools, output), *made] if self._learnt else made
+            system, tools, schema, answering = _asking(choice, shown, output, repairs)
             # A replay has no wire, and reads only the end of the history.
-            portable = None if choice.protocol.record.replay else Portable(model, offered)
+            portable = None if choice.protocol.record.replay else Portable(model, tools)
+            credential = await self._credential(choice, refused)
+            attempt = Attempt(choice, on_delta)
             request = ModelRequest(
                 provider,
                 model,
-                shown.system,
+                system,
                 portable.messages(shown.messages, [each.omission for each in made]) if portable else shown.messages,
-                portable.tools() if portable else offered,
+                portable.tools() if portable else tools,
                 origin,
-                deltas.deliver,
+                attempt.deliver,
                 merge_bodies(before.body, *(each.options for each in repairs)) if repairs else before.body,
                 before.headers,
                 before.base_url,
-                await self._credential(choice, refused),
+                credential,
                 self._http,
+                schema,
+                attempt.count,
             )
             try:
-                reply: ModelReply = await choice.protocol.call(methodcaller("complete", request))
+                reply = await self._send(route, attempt, request, portable)
                 break
             except ModelError as error:
                 failure = error
             failures += failure.retryable
             delay = _delay(failure, failures)
-            again = failure.retryable and failures < ATTEMPTS and delay <= MAX_DELAY
-            if failure.status == 401 and request.credential and not refused:
-                refused = request.credential
+            again = failure.retryable and failures < ATTEMPTS and delay <= MAX_DELAY and not route.next
+            if failure.status == 401 and credential and not refused:
+                refused = credential
                 again, delay = await self._credential(choice, refused) != refused, 0
-            elif not again and (more := repairs_for(failure, request, offered, repairs)):
+            elif not again and (more := repairs_for(failure, request, tools, repairs)):
                 made, again, delay = made + more, True, 0
-            # What has been streamed cannot be taken back, and a second reply would be shown after it.
-            retry = Retry(provider, model, origin, failure, attempt, again and not deltas.begun, delay)
+            # A reader that knows nothing of StepRetried would show a second reply after what has been streamed.
+            retry = Retry(provider, model, origin, failure, route.attempts, again and not attempt.streamed, delay)
             await self._registry.fire(RETRY, retry)
-            if not retry.retry:
+            if (retry.next_model and route.divert(retry.next_model)) or not retry.retry:
                 raise failure
             await anyio.sleep(max(0, retry.delay))
 
+        route.attempts = 0
         if made:
             report((each.omission for each in made), model.id, origin)
             self._learn(model, before.body, made)
-        return _settled(choice, portable.restore(reply) if portable else reply, repairs, shown.messages)
+        if answering:
+            reply = as_text(reply, answering, on_delta)
+        return _with_omissions(reply, repairs, shown.messages)
+
+    async def _send(
+        self, route: Route, attempt: Attempt, request: ModelRequest, portable: Portable | None
+    ) -> ModelReply:
+        reply = error = None
+        try:
+            with ModelActivity(self._registry.activities, request) as activity:
+                try:
+                    given: ModelReply = await route.choice.protocol.call(methodcaller("complete", request))
+                    reply = attempt.end(portable.restore(given) if portable else given)
+                    return reply
+                finally:
+                    activity.reply, activity.usage = reply, attempt.usage
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            estimate = attempt.estimate(request.system, request.messages, reply) if route.meter.limited else None
+            route.meter.add(attempt.usage, estimate)
+            if self._registry.is_hooked(MODEL_SETTLED):
+                settled = attempt.settled(request.origin, route.attempts, reply, error)
+                await self._registry.fire(MODEL_SETTLED, settled, seconds=self._timeouts.cleanup)
+            error = None  # or the traceback, this frame and the error would hold each other
 
     async def _before(self, choice: Choice, shown: BeforeRequest, headers: Mapping[str, str]) -> BeforeModel:
         provider, model, variant = choice.provider, choice.model, choice.variant
@@ -145,12 +191,14 @@ class Models:
             await self._registry.fire(MODEL_REQUEST, before)
         return before
 
-    def _known(self, model: Model, options: Mapping[str, Any], tools: Sequence[ToolSpec]) -> list[Repair]:
-        learnt = self._learnt.get((model.id, tuning_of(options)), ())
-        return [each for each in learnt if each.tool is None or each.tool in tools]
+    def _known(
+        self, model: Model, options: Mapping[str, Any], tools: Sequence[ToolSpec], output: Output | None
+    ) -> list[Repair]:
+        learnt, schema = self._learnt.get((model.id, tuning_of(options)), ()), output and output.schema
+        return [each for each in learnt if each.tool in (None, *tools) and each.output in (None, schema)]
 
     def _learn(self, model: Model, options: Mapping[str, Any], made: Sequence[Repair]) -> None:
-        if lasting := [each for each in made if each.options or each.tool]:
+        if lasting := [each for each in made if each.options or each.tool or each.output]:
             if sum(map(len, self._learnt.values())) >= _MAX_LEARNT:
                 self._learnt.clear()
             known = self._learnt.setdefault((model.id, tuning_of(options)), [])
@@ -175,31 +223,27 @@ def _delay(failure: ModelError, failures: int) -> float:
     return min(FIRST_DELAY * 2.0 ** min(max(failures - 1, 0), 8), MAX_DELAY) * random.uniform(0.75, 1)
 
 
-def _settled(choice: Choice, reply: ModelReply, repairs: Sequence[Repair], messages: Sequence[Message]) -> ModelReply:
-    """The reply with its cost, and with what the model is not to be sent again."""
-    if not reply.usage.cost and (cost := cost_of(choice.provider, choice.model, reply.usage)) is not None:
-        reply = evolve(reply, usage=evolve(reply.usage, cost=cost))
+def _asking(
+    choice: Choice, shown: BeforeRequest, output: Output | None, repairs: Sequence[Repair]
+) -> tuple[Sequence[str], Sequence[ToolSpec], Mapping[str, Any] | None, ToolSpec | None]:
+    """The system prompt, the tools and the output schema to send, and the tool by which to answer if there is one."""
+    refused = [each.tool for each in repairs]
+    tools = [tool for tool in shown.tools if tool not in refused] if refused else shown.tools
+    if output is None:
+        return shown.system, tools, None, None
+    if choice.structured_output and all(each.output != output.schema for each in repairs):
+        return shown.system, tools, output.schema, None
+    if (tool := output.tool(shown.tools)) in refused or not choice.model.tools:
+        return [*shown.system, output.instruction(None)], tools, None, None
+    return [*shown.system, output.instruction(tool)], [*tools, tool], None, tool
+
+
+def _with_omissions(reply: ModelReply, repairs: Sequence[Repair], messages: Sequence[Message]) -> ModelReply:
+    """The reply with what the model is not to be sent again."""
     omissions = [each.omission for each in repairs]
     if reply.finish == "refusal":  # a provider's filter would stop every later reply over the same messages
         omissions.append(Omission("content", tuple(each.id for each in unanswered(messages)), "The reply was refused."))
     return evolve(reply, omissions=tuple(omissions)) if omissions else reply
-
-
-class _Deltas:
-    """Passes on text as it streams. Half of a surrogate pair waits for the other."""
-
-    def __init__(self, on_delta: Callable[[Text | Reasoning], None]) -> None:
-        self.begun = False
-        self._on_delta = on_delta
-        self._half = ""
-
-    def deliver(self, delta: Text | Reasoning) -> None:
-        self.begun = True
-        if self._half or not delta.text.isascii():
-            text = self._half + delta.text
-            self._half = text[-1] if "\ud800" <= text[-1] < "\udc00" else ""
-            delta = evolve(delta, text=well_formed(text.removesuffix(self._half)))
-        self._on_delta(delta)
 
 
 class _OnFirstUse:
@@ -226,11 +270,15 @@ class _OnFirstUse:
         return await self._http.stream(*args, **kwargs)
 
 
+_Needs = Need[Registry] | Need[Database] | Need[LocationRef] | Need[Tls] | Need[HostSettings]
+
+
 @effect
-def _build() -> Gen[Models, Never, Need[Registry] | Need[Database] | Need[LocationRef] | Need[Tls] | Scope]:
-    registry = yield from need(Registry)
-    credentials = Credentials(registry, (yield from need(Database)), (yield from need(LocationRef)))
-    return Models(registry, credentials, (yield from need(Tls)), (yield from subscope("models")))
+def _build() -> Gen[Models, Never, _Needs | Scope]:
+    registry, settings = (yield from need(Registry)), (yield from need(HostSettings))
+    vault = Vault((yield from need(Database)), (yield from need(LocationRef)), of_user=settings.user_config)
+    credentials = Credentials(registry, vault)
+    return Models(registry, credentials, (yield from need(Tls)), settings.timeouts, (yield from subscope("models")))
 
 
 live = layer(Models).build(_build())

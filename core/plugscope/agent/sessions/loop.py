@@ -1,64 +1,61 @@
-"""A turn's steps: show the model the conversation, store what it says, run its calls, and store their results."""
+"""A turn's steps: get a reply, store it, run its calls, and decide whether to go on."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
 from itertools import count
-from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 import anyio.lowlevel
+import msgspec
 from attrs import evolve, frozen
 
-from plugscope.kernel import EventBus, Generation, Registry, logger
+from plugscope.kernel import EventBus, Generation, Registry
 from plugscope_api import (
     AGENTS,
     Agent,
-    ContextOverflow,
+    BeforeIdle,
     Message,
-    ModelError,
     ModelReply,
     Origin,
-    Reasoning,
-    ReasoningDelta,
+    OutputError,
     Reply,
     Session,
-    SessionCompacted,
     SessionError,
     SessionEvent,
-    StepContext,
+    SessionNoted,
     StepEnded,
-    StepStarted,
     Text,
-    TextDelta,
-    ToolSpec,
     TurnEnded,
     UnknownAgent,
     Usage,
 )
-from plugscope_api.agent.session_hooks import CONTEXT, REQUEST
+from plugscope_api.agent.session_hooks import IDLE
 from plugscope_api.lowlevel import suggest
 
-from ..config import config_in
-from ..models import Choice, Models
-from ..models.sizes import estimate_tokens, unanswered
+from ..grants import GRANTS, require_agent
+from ..models import Models, Output, Route
 from ..tools import ToolPath
 from .calls import Calls, Surroundings
 from .catalog import Catalog
-from .claims import Claim
+from .claims import HELD, Claim
+from .compaction import Compaction
 from .generator import TextGenerator
-from .history import History
+from .history import History, calls_of
 from .records import new_id
+from .replies import Replies
+from .spending import Spending
 from .steering import take_steering
 from .step import Step
 
 DEFAULT_STEPS = 1000
 _SLICE_SECONDS = 0.005  # as long as Python lets one thread run
-_BUFFER_TOKENS = 20_000
-_KEEP_TOKENS = 15_000
-_LAST_STEP = "This is the last step that you are allowed. Call no tool: say what you have done and what remains."
+_QUEUED = "SELECT 1 FROM plugscope_claims WHERE session_id = ? AND number > ? LIMIT 1"
+# A write whose outcome is not known may be made again, and must not count twice.
+_ONCE = f" AND NOT EXISTS (SELECT 1 FROM plugscope_messages WHERE session_id = ? AND number = ?) AND {HELD}"
 
 
 @frozen
@@ -83,10 +80,26 @@ def find_agent(generation: Generation, id: str | None) -> Agent:
     agents = generation[AGENTS]
     if (id := id or agents.default) is None:
         return Agent("")
+    require_agent(generation, id)
     if id not in agents.records:
         raise UnknownAgent(f"There is no agent {id!r}.{suggest(id, [*agents.records])}")
     agent: Agent = agents.records[id]
     return agent
+
+
+class Progress(msgspec.Struct, omit_defaults=True):
+    """How a turn stands after its last stored step: all that another Loop needs besides the history."""
+
+    steps: int = 0
+    last: bool = False
+    """Whether that step was the last that its agent allows."""
+    usage: Usage = Usage()
+    model: str | None = None
+    """The model that has taken over from the first."""
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    replay: bool = False
+    output: Any = None
+    misfits: int = 0
 
 
 class Loop:
@@ -94,7 +107,6 @@ class Loop:
 
     # Those of the step under way.
     agent: Agent
-    choice: Choice
     origin: Origin
 
     def __init__(self, services: Services, claim: Claim, session: Session, history: History) -> None:
@@ -104,81 +116,83 @@ class Loop:
         self._history = history
         self._heard = claim.number
         """The session's revision when we last caught up with it."""
-        self._usage = Usage()
         self._ids = map(f"{new_id('msg')}_{{}}".format, count())
         self._yielded = monotonic()
         self._chosen_by: object = None
-        self._tool_lists: tuple[object, object, object] = (None, None, None)
-        self._taken: dict[str, str | None] = {}
-        self._around = Surroundings(services.tools, services.events, claim, history, self._emit)
         self._calls: Calls | None = None
-        self.model: str | None = None
-        """The model that the step under way asked for, with its variant. None is the default."""
+        self._progress = progress = msgspec.convert(claim.progress or {}, Progress)
+        self._spending = Spending(claim.database, session.id, claim.turn.id, claim.request, progress.usage)
+        self._route = route = Route(self._spending, progress.model)
+        self._output = output = Output(schema, progress.misfits) if (schema := claim.request.schema()) else None
+        self._compaction = compaction = Compaction(services.generator, route, claim, history, self._emit)
+        self._replies = Replies(services.registry, services.models, route, output, history, compaction, self._emit)
+        self._around = Surroundings(services.tools, services.events, claim, history, self._emit)
+
+    @property
+    def model(self) -> str | None:
+        """The model that the turn is asking, with its variant. None is the default."""
+        return self._route.current
 
     async def answer(self, prompt: Message) -> Reply:
         """Take steps until the model has no more calls to make."""
-        return await self._settling(self._take_steps(prompt, 0))
+        return await self._run(partial(self._take_steps, prompt))
 
     async def resume(self, step: Step) -> Reply:
         """Go on from the last step, which another Loop took. Some of its calls may have yet to run."""
-        return await self._settling(self._resume(step))
-
-    async def _settling(self, steps: Awaitable[Reply]) -> Reply:
-        try:
-            return await steps
-        except BaseException as error:
-            if self._calls:
-                await self._calls.settle_unrun(self.origin, error)
-            raise
-
-    async def _resume(self, step: Step) -> Reply:
-        steps, usage, last = self._claim.progress
-        message, self._usage = step.message, Usage(**usage)
-        reply = Reply(message.text, message.model or "", self._usage, steps)
-        if not step.slots:
-            return reply
-        with await self._services.registry.lease() as lease:
-            self._choose(lease.generation)
-            self.origin, self._calls = evolve(self.origin, message_id=message.id), Calls(self._around, step)
-            if await self._calls.resume(self.origin):
-                return evolve(reply, finish="rejected")
-        return evolve(reply, finish="steps") if last else await self._take_steps(None, steps)
-
-    async def _take_steps(self, prompt: Message | None, steps: int) -> Reply:
-        registry, rejected = self._services.registry, False
-        while True:
-            steps += 1
-            if self._claim.revision > self._heard:
-                await self._catch_up()
-            with await registry.lease() as lease:
-                if self._claim.stop.cancel_called:
-                    await anyio.lowlevel.checkpoint()
-                self._choose(lease.generation)
-                if prompt and steps == 1 and self._session.title is None:
-                    title, self._usage = await self._services.generator.title(self.choice, self.origin, prompt)
-                    await self._services.catalog.update(self._session.id, title=title)
-                last = steps >= (self.agent.steps or DEFAULT_STEPS)
-                offered = self._services.tools.offered(lease.generation, self.origin)
-                context, reply = await self._ask_within_limit(offered, last)
-                self._claim.progress = (steps, self._usage + reply.usage, last)
-                message, calls = await self._record(reply, self._withheld(offered, context))
-                if calls:
-                    if self._claim.revision > self._heard:  # the rules may have changed while the model was writing
-                        session = await self._services.catalog.require(self._session.id)
-                        self.origin = evolve(self.origin, rules=session.rules)
-                    rejected = await self._run_calls(calls)
-            if last or rejected or not (calls or (self._claim.revision > self._heard and await self._catch_up())):
-                finish = "rejected" if rejected else "steps" if calls else reply.finish
-                return Reply(message.text, self.choice.model.id, self._usage, steps, finish, reply.replay)
+        return await self._run(partial(self._resume, step))
 
     async def compact(self) -> Reply:
         """Put a summary in place of the whole conversation."""
         if not self._history.messages:
             raise SessionError("Nothing has been said since the session began or was last compacted.")
+        return await self._run(self._compact)
+
+    async def _run(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
+        token = GRANTS.set(self._claim.request.grants)  # not those of whoever's request happened to start it
+        try:
+            async with self._spending:
+                reply = await work()
+                await self._spending.check(more=False)
+                return reply
+        except BaseException as error:
+            if self._calls:
+                await self._calls.settle_unrun(self.origin, error)
+            raise
+        finally:
+            GRANTS.reset(token)
+
+    async def _compact(self) -> Reply:
         with await self._services.registry.lease() as lease:
             self._choose(lease.generation)
-            limit = self.choice.input_limit or 4 * self._history.tokens()
-            return await self._summarise(len(self._history.messages), limit)
+            summary = await self._route.follow(partial(self._compaction.whole, self.origin))
+        return evolve(summary, usage=self._spending.usage)
+
+    async def _resume(self, step: Step) -> Reply:
+        with await self._services.registry.lease() as lease:
+            self._choose(lease.generation)
+            self.origin, self._calls = evolve(self.origin, message_id=step.message.id), Calls(self._around, step)
+            rejected = await self._calls.resume(self.origin)
+        return await self._ending(step.message, rejected) or await self._take_steps(None)
+
+    async def _take_steps(self, prompt: Message | None) -> Reply:
+        services = self._services
+        while True:
+            if self._claim.revision > self._heard:
+                await self._catch_up()
+            with await services.registry.lease() as lease:
+                if self._claim.stop.cancel_called:
+                    await anyio.lowlevel.checkpoint()
+                self._choose(lease.generation)
+                if prompt and not self._progress.steps and self._session.title is None:
+                    title = await services.generator.title(self._route, self.origin, prompt)
+                    await services.catalog.update(self._session.id, title=title)
+                last = self._progress.steps + 1 >= (self.agent.steps or DEFAULT_STEPS)
+                offered = services.tools.offered(lease.generation, self.origin)
+                reply = await self._replies.next(self.agent, self.origin, offered, last=last)
+                message, calls = await self._record(reply, last)
+                rejected = bool(calls) and await self._run_calls(calls)
+            if ending := await self._ending(message, rejected):
+                return ending
 
     async def _catch_up(self) -> bool:
         """Between steps, take in what others have done to the session. Says whether a prompt has joined the turn."""
@@ -194,100 +208,79 @@ class Loop:
         request, session = self._claim.request, self._session
         if self._chosen_by != (chosen_by := (generation, session)):
             agent = self.agent = find_agent(generation, request.agent or session.agent)
-            self.model = request.model or (request.agent and agent.model) or session.model or agent.model
-            self.choice, self._chosen_by = self._services.models.choose(generation, self.model), chosen_by
+            models = request.models or ((request.agent and agent.model) or session.model or agent.model,)
+            self._route.reset(models, partial(self._services.models.choose, generation))
+            self._chosen_by = chosen_by
         self.origin = Origin(
             session.id, next(self._ids), self.agent.id or None, request.caller, session.rules, session.ancestors
         )
 
-    async def _ask_within_limit(self, tools: Sequence[ToolSpec], last: bool) -> tuple[StepContext, ModelReply]:
-        config, history = config_in(self._services.registry.current).compaction, self._history
-        if config.auto and (limit := self.choice.input_limit):
-            buffer = min(_BUFFER_TOKENS, limit // 4) if config.buffer is None else config.buffer
-            if history.tokens() > limit - buffer and self._could_fit(unanswered(history.messages)):
-                try:
-                    await self._shrink(limit, config.keep.tokens)
-                except ModelError as error:  # the request may fit all the same
-                    logger(session=self._session.id).warning("not compacted", error=str(error))
-        try:
-            return await self._ask(tools, last)
-        except ContextOverflow:
-            limit = min(history.tokens(), self.choice.input_limit or history.tokens())
-            if not (config.auto and self._could_fit(history.messages[-1:])):
-                raise
-            if not await self._shrink(limit, config.keep.tokens):
-                raise
-        return await self._ask(tools, last)
-
-    def _could_fit(self, messages: Sequence[Message]) -> bool:
-        """If not, a summary would lose the history for nothing."""
-        return sum(map(estimate_tokens, messages)) <= (self.choice.input_limit or inf)
-
-    async def _shrink(self, limit: int, keep: int | None) -> bool:
-        cut = self._history.cut(min(_KEEP_TOKENS, limit // 4) if keep is None else min(keep, limit // 2))
-        if cut:
-            await self._summarise(cut, limit)
-        return bool(cut)
-
-    async def _summarise(self, cut: int, limit: int) -> Reply:
-        summary = await self._services.generator.summary(self.choice, self.origin, self._history.shown(cut), limit)
-        await self._history.summarise(self._claim, cut, summary.text)
-        self._usage += summary.usage
-        self._services.emit(SessionCompacted, self._session.id, summary.text)
-        return summary
-
-    async def _ask(self, tools: Sequence[ToolSpec], last: bool) -> tuple[StepContext, ModelReply]:
-        services, agent, choice, origin = self._services, self.agent, self.choice, self.origin
-        system = [agent.system] if agent.system else []
-        if last:
-            system.append(_LAST_STEP)
-        options = deepcopy(dict(agent.body)) if agent.body else {}
-        context = StepContext(choice.provider, choice.model, origin, system, self._history.shown(), options, tools)
-        if services.registry.is_hooked(CONTEXT):
-            await services.registry.fire(CONTEXT, context)
-        if services.registry.is_hooked(REQUEST):
-            await services.registry.fire(REQUEST, context)
-        services.emit(
-            StepStarted, self._session.id, origin.message_id, origin.agent, choice.model.id, choice.model.replay
+    async def _record(self, reply: ModelReply, last: bool) -> tuple[Message, Calls]:
+        history, route, output = self._history, self._route, self._output
+        parts, id = history.with_distinct_ids(reply.parts), self.origin.message_id or ""
+        model, now = route.choice.model.id, datetime.now(UTC)
+        message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions, created=now)
+        typed = (output.data, output.misfits) if output else (None, 0)
+        self._progress = self._claim.progress = Progress(
+            self._progress.steps + 1, last, self._spending.usage, route.name, reply.finish, reply.replay, *typed
         )
-        return context, await services.models.complete(choice, context, context.tools, agent.headers, self._stream)
-
-    def _stream(self, delta: Text | Reasoning) -> None:
-        kind = TextDelta if isinstance(delta, Text) else ReasoningDelta
-        self._services.emit(kind, self._session.id, self.origin.message_id, delta.text)
-
-    async def _record(self, reply: ModelReply, tools: Mapping[str, str | None]) -> tuple[Message, Calls]:
-        history = self._history
-        parts = history.with_distinct_ids(reply.parts)
-        id, model = self.origin.message_id or "", self.choice.model.id
-        message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions)
-        calls = self._calls = Calls.of(self._around, message, tools)  # a write that is cancelled still commits
-        await self._claim.append(history.row(message, history.next), *calls.statements())
+        # From here on its calls have to settle, since a write that is cancelled still commits.
+        calls = self._calls = Calls.of(self._around, message, self._replies.tools_of(reply))
+        spent = self._spending.take(_ONCE, self._session.id, history.next)
+        await self._claim.append(history.row(message, history.next), *calls.statements(), *spent)
         history.messages.append(message)
-        self._usage += reply.usage
-        self._services.emit(StepEnded, self._session.id, message)
+        self._emit(StepEnded, message)
         return message, calls
 
-    def _withheld(self, offered: Sequence[ToolSpec], context: StepContext) -> Mapping[str, str | None]:
-        """The tools that hooks took away from the model. Worked out again only if the lists are not the same tuples."""
-        if context.tools is offered:
-            return {}
-        lists = (offered, tuple(context.tools), tuple(context.unlisted))
-        before = self._tool_lists
-        if lists[0] is not before[0] or lists[1] is not before[1] or lists[2] is not before[2]:
-            self._tool_lists = lists
-            shown = {spec.id for spec in (*context.tools, *context.unlisted)}
-            self._taken = {spec.id: None for spec in offered if spec.id not in shown}
-        return self._taken
-
     async def _run_calls(self, calls: Calls) -> bool:
-        # Start no call once cancelled. Where no part of a step waits, also let other tasks run now and then.
+        await self._spending.check(more=False)
+        if self._claim.revision > self._heard:  # the rules may have changed while the model was writing
+            self.origin = evolve(self.origin, rules=(await self._services.catalog.require(self._session.id)).rules)
+        await self._give_way()
+        return await calls.run(self.origin)
+
+    async def _give_way(self) -> None:
+        """Start nothing once cancelled. Where no part of a step waits, also let other tasks run now and then."""
         if monotonic() - self._yielded < _SLICE_SECONDS:
             await anyio.lowlevel.checkpoint_if_cancelled()
         else:
             await anyio.lowlevel.checkpoint()
             self._yielded = monotonic()
-        return await calls.run(self.origin)
+
+    async def _ending(self, message: Message, rejected: bool) -> Reply | None:
+        """The turn's reply, unless it goes on after the step that had this message."""
+        progress, called = self._progress, bool(calls_of(message))
+        if not (progress.last or rejected):
+            unanswered = called or self._history.messages[-1].role != "assistant"
+            if unanswered or (self._claim.revision > self._heard and await self._catch_up()):
+                return None
+        if called and self._output:
+            why = "a call was rejected" if rejected else "it reached its agent's step limit"
+            raise OutputError(f"The turn ended before the model gave its answer, as {why}.")
+        finish: Any = "rejected" if rejected else "steps" if called else progress.finish
+        if not called and self._services.registry.is_hooked(IDLE) and await self._is_kept_going(message):
+            if not progress.last:
+                return None
+            finish = "steps"
+        model, usage = message.model or "", self._spending.usage
+        return Reply(message.text, model, usage, progress.steps, finish, progress.replay, output=progress.output)
+
+    async def _is_kept_going(self, message: Message) -> bool:
+        """Whether an `idle` hook has more for the model to do. A prompt that is waiting comes first."""
+        claim, progress = self._claim, self._progress
+        if await claim.database.read(_QUEUED, self._session.id, claim.number):
+            return not progress.last and await self._catch_up()
+        event = BeforeIdle(self.origin, message.text, progress.output, progress.steps, self._spending.usage)
+        await self._services.registry.fire(IDLE, event)
+        text = (event.message or "").strip()
+        if progress.last:
+            return bool(text)
+        if text:
+            more = Message("user", (Text(text),), next(self._ids), metadata={"source": "idle"}, synthetic=True)
+            await self._history.take_in(claim, more := evolve(more, created=datetime.now(UTC)))
+            self._emit(SessionNoted, more)
+        await self._give_way()
+        return await self._catch_up() or bool(text)  # the hook may have used `wake`
 
     def _emit(self, kind: type[SessionEvent], *fields: Any) -> None:
         self._services.emit(kind, self._session.id, *fields, turn_id=self._claim.turn.id)

@@ -53,6 +53,8 @@ class Request:
     """JSON that travels with the turn, such as a trace context."""
     limits: tuple[tuple[str, Budget], ...] = ()
     """The id and the budget of each turn that this one was begun inside."""
+    grants: tuple[str, ...] | None = None
+    """Those of whoever prompted. None is the embedder, who may use anything."""
     compiled: Schema | None = field(default=None, eq=False)
     """What `output` was made from. It is not stored, so only the worker that took the prompt knows the class."""
 
@@ -69,6 +71,7 @@ class Request:
         """Whether it may steer that turn, where its text would act with the turn's agent and for the turn's caller."""
         return (
             (self.agent, self.caller, self.limits) == (running.agent, running.caller, running.limits)
+            and self.grants == running.grants
             and self.models in ((), running.models)
             and self.output in (None, running.output)
             and self.budget in (None, running.budget)
@@ -102,6 +105,7 @@ class _Options(msgspec.Struct, omit_defaults=True):
     budget: Budget | None = None
     extra: dict[str, Any] = {}
     limits: tuple[tuple[str, Budget], ...] = ()
+    grants: tuple[str, ...] | None = None
 
 
 class _Request(msgspec.Struct, array_like=True):
@@ -151,7 +155,9 @@ def prompt_fields(message: Message) -> list[object]:
 def dump_request(request: Request) -> str:
     """A request as it is stored."""
     message = dump_message(request.message) if request.message else None
-    options = _Options(request.models[1:], request.output, request.budget, request.extra, request.limits)
+    options = _Options(
+        request.models[1:], request.output, request.budget, request.extra, request.limits, request.grants
+    )
     return dump(_Request(message, request.agent, request.model, request.caller, options))
 
 

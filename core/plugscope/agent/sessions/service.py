@@ -35,6 +35,7 @@ from plugscope_api import (
 from plugscope_api.agent.session_hooks import PROMPT
 from plugscope_runtime import Gen, Need, effect, layer, need
 
+from ..grants import GRANTS
 from ..models import Models
 from ..models.media import checked
 from ..permission import Permissions
@@ -47,6 +48,7 @@ from .history import History, read_messages
 from .loop import Services, find_agent
 from .outputs import Out, Output, Outputs, typed
 from .records import Lineage, Request, new_id, prompt_fields
+from .spending import enclosing_limits
 from .turns import Turns, loop_around
 
 MAX_DEPTH = 50
@@ -176,7 +178,7 @@ class Sessions:
     async def compact(self, id: str, *, caller: Any = None) -> Reply:
         _refuse_own(id)
         turn = Turn(new_id("turn"), (await self._catalog.require(id)).id, "", "queued", created=datetime.now(UTC))
-        claim = self.queue.claim(turn, Request(None, caller=self._caller(caller)))
+        claim = self.queue.claim(turn, _bound(Request(None, caller=self._caller(caller))))
         if not await self.queue.enqueue(claim, "", detached=False):
             raise self._catalog.unknown(id)
         return await self.queue.run(claim)
@@ -194,7 +196,7 @@ class Sessions:
         caller: Any = None,
     ) -> Reply[Out]:
         self._require_guards()
-        model = next(iter(_models(model)), None)
+        schema = self._outputs.compile(output)
         prompt, caller = _message(text, (), None), self._caller(caller)
         origin, messages = Origin(caller=caller), []
         if session_id is not None:
@@ -203,9 +205,9 @@ class Sessions:
             model = model or session.model or find_agent(self._registry.current, session.agent).model
             history = await History.load(self._database, session_id)
             messages = [*history.shown(), *history.notes.values()]
-        with await self._registry.lease() as lease:
-            choice = self._services.models.choose(lease.generation, model)
-            return await self._services.generator.generate(choice, origin, system, [*messages, prompt])
+        self._check(None, *_models(model))
+        request = _bound(Request(prompt, None, _models(model), caller, budget=budget, compiled=schema))
+        return typed(await self._services.generator.generate(request, origin, system, messages), schema)
 
     async def _take(
         self,
@@ -240,7 +242,7 @@ class Sessions:
             event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
             await self._registry.fire(PROMPT, event)
             text, message = event.text, _message(event.text, event.attachments, event.metadata)
-        request = Request(message, agent, models, caller, output, budget, compiled=schema)
+        request = _bound(Request(message, agent, models, caller, output, budget, compiled=schema))
         claim = self.queue.claim(Turn(turn_id, id, text, "queued", created=datetime.now(UTC)), request)
         if await self.queue.enqueue(claim, digest, detached=detached, steer=steer):
             return claim
@@ -306,6 +308,11 @@ def _message(text: str, attachments: Attachments, metadata: Metadata) -> Message
     return Message("user", parts, new_id("msg"), metadata=metadata, created=datetime.now(UTC))
 
 
+def _bound(request: Request) -> Request:
+    """The request, held to the budgets and the grants that the calling code is."""
+    return evolve(request, limits=enclosing_limits(), grants=GRANTS.get())
+
+
 def _models(model: str | Sequence[str] | None) -> tuple[str, ...]:
     return () if model is None else (model,) if isinstance(model, str) else tuple(model)
 
@@ -329,7 +336,7 @@ def _build() -> Gen[Sessions, Never, _Needs | Need[Permissions]]:
     tools = yield from need(ToolPath)
     catalog = Catalog(database, events)
     (yield from need(Permissions)).rules_of = catalog.rules_of
-    services = Services(registry, events, tools, models, catalog, TextGenerator(registry, models))
+    services = Services(registry, events, tools, models, catalog, TextGenerator(registry, models, database))
     return Sessions(database, (yield from need(Heartbeat)), (yield from need(Work)), services)
 
 

@@ -26,6 +26,7 @@ from plugscope_api import (
     Text,
     ToolReply,
     ToolUse,
+    Usage,
     WireProtocol,
 )
 from plugscope_api.lowlevel import suggest
@@ -39,10 +40,11 @@ _CALL_ID = re.compile(r"replay_(\d{1,9})_")
 
 
 class Step(NamedTuple):
-    """One reply of a script: its text, and each call's tool and input."""
+    """One reply of a script: its text, each call's tool and input, and what it is said to have used."""
 
     text: str
     calls: Sequence[tuple[str, str]] = ()
+    usage: Usage = Usage()
 
 
 _NO_MODEL = Step(
@@ -60,7 +62,8 @@ async def plugin(ctx: Context) -> None:
         editor.add(Model(DEFAULT, name="A replay that says how to choose a model", replay=True))
         editor.set_default(DEFAULT)
 
-    await ctx.protocol.transform(lambda protocols: protocols.add(WireProtocol("script", scripts.complete, replay=True)))
+    protocol = WireProtocol("script", scripts.complete, replay=True, structured_output=True)
+    await ctx.protocol.transform(lambda protocols: protocols.add(protocol))
     await ctx.provider.transform(lambda providers: providers.add(Provider("script", "Replay", package="script")))
     await ctx.model.transform(models)
 
@@ -74,20 +77,24 @@ class _Scripts:
     async def complete(self, request: ModelRequest) -> ModelReply:
         name = request.model.id.partition("/")[2]
         steps, number = ([_NO_MODEL], 0) if request.model.id == DEFAULT else (self._load(name), _next(request.messages))
+        if number >= len(steps) > 0 and _goes_on(request.messages[-1]):
+            number = len(steps) - 1
         if number >= len(steps):
             raise ModelError(f"The script {name} has no step {number + 1}. End it with a step that calls no tool.")
-        text, calls = steps[number]
+        text, calls, usage = steps[number]
         if "{results}" in text:
             text = text.replace("{results}", _results(request.messages))
         parts: list[Part] = [ToolUse(f"replay_{number}_{os.urandom(8).hex()}", *call) for call in calls]
         if text:
             request.on_delta(said := Text(text))
             parts.insert(0, said)
-        return ModelReply(tuple(parts), replay=True)
+        return ModelReply(tuple(parts), usage, replay=True)
 
     def _load(self, name: str) -> list[Step]:
         path, trusted = self._location.directory / name, config_in(self._registry.current).trusted
         try:
+            if not (self._location.has_directory or (trusted and os.path.isabs(name))):
+                raise ValueError("this Location has no directory")
             if not trusted and not real(path).is_relative_to(self._location.project):
                 raise ValueError("it is outside the project, which is not trusted. Move it inside, or pass --trust")
             status = path.stat()
@@ -105,7 +112,7 @@ def _next(messages: Sequence[Message]) -> int:
     """How many replies there have been since the last prompt. Our call ids say so, which saves counting them all."""
     replies = 0
     for message in reversed(messages):
-        if message.role == "user":
+        if message.role == "user" and not _goes_on(message):
             break
         if message.role == "assistant":
             replies += 1
@@ -113,6 +120,11 @@ def _next(messages: Sequence[Message]) -> int:
                 if isinstance(part, ToolUse) and (ours := _CALL_ID.match(part.id)):
                     return int(ours[1]) + replies
     return replies
+
+
+def _goes_on(message: Message) -> bool:
+    """Whether it asks for more of the same turn. A script then goes on, or says its last step again."""
+    return message.synthetic and message.metadata.get("source") in ("idle", "repair")
 
 
 def _results(messages: Sequence[Message]) -> str:
@@ -128,7 +140,9 @@ def _parse(data: Any) -> list[Step]:
 
 
 def _step(data: Any, where: str) -> Step:
-    _check(data, where, text=str, tool_calls=list)
+    _check(data, where, text=str, tool_calls=list, output=object, usage=dict)
+    usage, counts = data.get("usage", {}), dict.fromkeys(("input", "output", "cache_read", "cache_write"), int)
+    _check(usage, f"the usage of {where}", **counts, cost=int | float)
     calls = []
     for call in data.get("tool_calls", ()):
         _check(call, f"a call in {where}", tool=str, input=object)
@@ -136,10 +150,10 @@ def _step(data: Any, where: str) -> Step:
             raise ValueError(f"a call in {where} names no tool. A script looks like {_SHAPE}")
         input = call.get("input", {})
         calls.append((call["tool"], input if isinstance(input, str) else json.dumps(input)))
-    return Step(data.get("text", ""), calls)
+    return Step(json.dumps(data["output"]) if "output" in data else data.get("text", ""), calls, Usage(**usage))
 
 
-def _check(data: Any, where: str, **kinds: type) -> None:
+def _check(data: Any, where: str, **kinds: Any) -> None:
     if not isinstance(data, dict):
         raise ValueError(f"{where} is not an object. A script looks like {_SHAPE}")
     for key, value in data.items():
