@@ -40,11 +40,11 @@ _STEPS = (
         ),
         "ALTER TABLE plugscope_sessions ADD COLUMN cost DOUBLE PRECISION NOT NULL DEFAULT 0",
         "DROP INDEX plugscope_sessions_by_parent",
-        "CREATE INDEX plugscope_sessions_by_parent ON plugscope_sessions (location, parent_id, created, id)",
-        "CREATE INDEX plugscope_sessions_by_owner ON plugscope_sessions (location, owner, parent_id, created, id)",
+        "CREATE INDEX plugscope_sessions_by_parent ON plugscope_sessions (location, parent_id, updated, id)",
+        "CREATE INDEX plugscope_sessions_by_owner ON plugscope_sessions (location, owner, parent_id, updated, id)",
         """CREATE TABLE plugscope_labels (
-            location TEXT NOT NULL, label TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, session_id TEXT NOT NULL,
-            PRIMARY KEY (location, label, created, session_id)
+            location TEXT NOT NULL, label TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, session_id TEXT NOT NULL,
+            PRIMARY KEY (location, label, updated, session_id)
         )""",
         "CREATE INDEX plugscope_labels_by_session ON plugscope_labels (session_id)",
         "ALTER TABLE plugscope_turns ADD COLUMN spent_tokens BIGINT NOT NULL DEFAULT 0",
@@ -60,7 +60,7 @@ _STEPS = (
         )""",
         "ALTER TABLE plugscope_questions ADD COLUMN session_id TEXT",
         "ALTER TABLE plugscope_questions ADD COLUMN turn_id TEXT",
-        "CREATE INDEX plugscope_questions_by_time ON plugscope_questions (location, asked)",
+        "CREATE INDEX plugscope_questions_by_time ON plugscope_questions (location, id)",
         "CREATE INDEX plugscope_questions_by_session ON plugscope_questions (session_id)",
         "CREATE INDEX plugscope_questions_by_expiry ON plugscope_questions (expires)",
     ),

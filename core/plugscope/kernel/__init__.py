@@ -34,7 +34,7 @@ from .sources import Importer, SdkPlugins, Seen, Selector, Watcher, scan
 from .sources.importing import NoPlugin, exported, import_aside, import_file, import_installed
 from .sources.namespaces import Namespaces
 from .sources.snapshot import Snapshots
-from .state.events import EventBus
+from .state.events import EventBus, Stream
 from .state.generation import Generation, Table
 from .state.history import Entry
 from .state.lease import Lease, current_lease
@@ -88,6 +88,7 @@ __all__ = [
     "Settings",
     "Snapshots",
     "Span",
+    "Stream",
     "Table",
     "Telemetry",
     "Timeouts",

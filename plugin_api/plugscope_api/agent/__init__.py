@@ -15,6 +15,7 @@ from .session import *
 from .session_errors import *
 from .session_events import *
 from .session_hooks import *
+from .session_records import *
 from .shell import *
 from .skill import *
 from .tool import *

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from types import MappingProxyType
-from typing import Any, Generic, Literal, Never, Protocol, TypedDict, overload
+from typing import Any, Literal, Never, Protocol, Unpack, overload
 
-from attrs import field, frozen, validators
 from typing_extensions import TypeVar
 
 from plugscope_runtime import Effect
@@ -17,7 +15,7 @@ from ..hooks import Hook
 from ..operation import after_setup, remote
 from ..port import Registration
 from ..surface import PluginSurface, Surface
-from .message import Attachment, Message, Usage
+from .message import Attachment, Message
 from .model import (
     HTTP_REQUEST,
     HTTP_RESPONSE,
@@ -49,101 +47,14 @@ from .session_hooks import (
     BeforeTitle,
     StepContext,
 )
+from .session_records import Budget, PromptOptions, Session, Turn, TurnStatus, TurnStream
+from .session_records import Reply as Reply
 
-__all__ = ["Budget", "PluginSessions", "PromptOptions", "Reply", "Session", "SessionOperations", "Sessions", "Turn"]
+__all__ = ["PluginSessions", "SessionOperations", "Sessions"]
 
-TurnStatus = Literal["queued", "running", "suspended", "completed", "failed", "crashed", "cancelled", "joined"]
 Out = TypeVar("Out", default=Any)
-Out_co = TypeVar("Out_co", covariant=True, default=Any)
-
-
-@frozen
-class Budget:
-    """The most that a turn may use, with its subagents and compaction. One that passes it ends with BudgetExceeded."""
-
-    tokens: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
-    """Tokens of every kind: input, output and cached."""
-    cost: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
-    """US dollars."""
-
-
-@frozen
-class Session:
-    """A conversation between a caller and an agent.
-
-    Without a `model`, its agent's is used, or else the default. `ancestors` are the agents above a child session.
-    """
-
-    id: str
-    agent: str | None
-    model: str | None
-    title: str | None
-    created: datetime
-    updated: datetime
-    parent_id: str | None = None
-    depth: int = 0
-    rules: tuple[Rule, ...] = ()
-    ancestors: tuple[str, ...] = ()
-
-
-@frozen
-class Reply(Generic[Out_co]):
-    """The model's last words, and what the whole turn used."""
-
-    text: str
-    model: str
-    usage: Usage
-    steps: int = 1
-    finish: Literal["stop", "length", "refusal", "steps", "rejected"] = "stop"
-    """Why it ended. "steps" is the agent's step limit, and "rejected" a person refusing a call, with no message."""
-    replay: bool = False
-    output: Out_co = None  # type: ignore[assignment]
-    """The answer as the `output` that was asked for: an instance of that class, or else JSON. Otherwise None."""
-
-
-@frozen
-class Turn:
-    """One prompt, and how it stands. A typed error is `failed`; a defect or the death of its process is `crashed`.
-
-    A prompt that steered another turn is `joined`, and has that turn's id in `joined`.
-    """
-
-    id: str
-    session_id: str
-    text: str
-    status: TurnStatus
-    reply: Reply | None = None
-    error: str | None = None
-    joined: str | None = None
-    created: datetime | None = field(default=None, eq=False)
-    """When its prompt was stored. None in a turn that plugscope 0.1 stored."""
-    ended: datetime | None = field(default=None, eq=False)
-    """When it ended, if it has."""
-    error_type: str | None = None
-    """The name of the class of the typed error that a `failed` turn ended with, such as `BudgetExceeded`."""
-
-
-class PromptOptions(TypedDict, total=False):
-    """The options that `prompt`, `send` and `stream` share."""
-
-    attachments: Sequence[Attachment]
-    """More parts of the prompt, after its text."""
-    agent: str | None
-    """The agent for this turn alone."""
-    model: str | Sequence[str] | None
-    """The model for this turn alone. Those of a list are tried in order, on errors that another could avoid."""
-    budget: Budget | None
-    """The most that the turn may use."""
-    caller: Any
-    """JSON that says for whom the turn acts. Hooks and tools find it in their `origin`."""
-    key: str | None
-    """A key that the session has seen starts nothing, and gives the outcome of the turn that it came with."""
-    metadata: Mapping[str, Any] | None
-    """JSON to store with the prompt's message. No model is shown it."""
-    steer: bool
-    """Whether to join the running turn before its next step, and share its reply, if that runs with these options."""
-
-
+Output = type[Out] | Mapping[str, Any] | None
+"""What a reply must be: a class, or a JSON Schema."""
 _Failure = SessionError | ModelError
 _Registered = Effect[Registration, Never, Never]
 
@@ -160,15 +71,44 @@ class SessionOperations(Protocol):
         title: str | None = None,
         rules: Sequence[Rule] = (),
         parent_id: str | None = None,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Effect[Session, _Failure, Never]:
         """Begin a session. One that is created during a tool call is a child of that call's session.
 
-        A child is bound by its parent's rules and agents, so its own `rules` can only deny.
+        A child is bound by its parent's rules and agents, so its own `rules` can only deny. It has its parent's owner,
+        and by default its metadata.
         """
 
     @remote
-    def list(self, *, parent_id: str | None = None) -> Effect[builtins.list[Session], Never, Never]:
-        """The sessions that have no parent, or else the children of one. The last to be prompted comes first."""
+    def fork(
+        self,
+        id: str,
+        *,
+        at: str | None = None,
+        title: str | None = None,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Effect[Session, SessionError, Never]:
+        """Begin a session with a copy of another's history, up to and including the message with the id `at`.
+
+        A step is copied with all its results, or not at all. The copy has the same agent, model, rules and parent.
+        """
+
+    @remote
+    def list(
+        self,
+        *,
+        parent_id: str | None = None,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Effect[builtins.list[Session], SessionError, Never]:
+        """The sessions that have no parent, or else the children of one. The last to be prompted comes first.
+
+        Each has every item of `metadata` in its own. `after` is the `cursor` of the last session of the page before.
+        """
 
     @remote
     def get(self, id: str) -> Effect[Session | None, Never, Never]:
@@ -176,9 +116,15 @@ class SessionOperations(Protocol):
 
     @remote
     def update(
-        self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
+        self,
+        id: str,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Effect[Session, _Failure, Never]:
-        """Switch agent or model from the next step on, or change the title."""
+        """Switch agent or model from the next step on, change the title, or replace the metadata."""
 
     # Not remote: a remote caller could lift the rules that it was given.
     def set_rules(self, id: str, rules: Sequence[Rule]) -> Effect[Session, SessionError, Never]:
@@ -190,71 +136,85 @@ class SessionOperations(Protocol):
     @remote
     @after_setup
     def remove(self, id: str) -> Effect[None, SessionError, Never]:
-        """Interrupt a session, and delete it with its history and its children."""
+        """Interrupt a session, and erase it with its children: history, questions, stored events and tool output."""
 
     @remote
-    def messages(self, id: str) -> Effect[builtins.list[Message], SessionError, Never]:
-        """The whole history, with what compaction has hidden from the model."""
+    def messages(
+        self,
+        id: str,
+        *,
+        role: Literal["user", "assistant", "tool"] | None = None,
+        newest_first: bool = False,
+        limit: int | None = None,
+        after: int | None = None,
+    ) -> Effect[builtins.list[Message], SessionError, Never]:
+        """The history, with what compaction has hidden from the model.
+
+        `after` is the `number` of the last message of the page before. Pages leave out a message while another may
+        yet be stored ahead of it, so reading on from the last one misses nothing.
+        """
 
     @remote
-    def turns(self, id: str) -> Effect[builtins.list[Turn], SessionError, Never]:
-        """Every prompt that the session has taken, oldest first."""
+    def turns(
+        self,
+        id: str,
+        *,
+        status: TurnStatus | None = None,
+        newest_first: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Effect[builtins.list[Turn], SessionError, Never]:
+        """The prompts that the session has taken. `after` is the id of the last turn of the page before."""
 
     @remote
     @after_setup
     def prompt(
-        self,
-        id: str,
-        text: str,
-        *,
-        output: type[Out] | Mapping[str, Any] | None = None,
-        attachments: Sequence[Attachment] = (),
-        agent: str | None = None,
-        model: str | Sequence[str] | None = None,
-        budget: Budget | None = None,
-        caller: Any = None,
-        key: str | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        steer: bool = False,
+        self, id: str, text: str, *, output: Output[Out] = None, **options: Unpack[PromptOptions]
     ) -> Effect[Reply[Out], _Failure, Never]:
         """Run a turn, after those that came before it, and return the reply. Cancelling this cancels the turn.
 
-        `agent` and `model` hold for this turn alone. A `key` that the session has seen starts nothing, and gives the
-        outcome of the turn that it came with. With `steer`, it joins the running turn before its next step, if one
-        has the same `agent` and `caller`, and shares its reply.
+        With `output`, a class or a JSON Schema, the reply's `output` is one of those.
         """
 
     @remote
     @after_setup
     def send(
-        self,
-        id: str,
-        text: str,
-        *,
-        output: type[Out] | Mapping[str, Any] | None = None,
-        attachments: Sequence[Attachment] = (),
-        agent: str | None = None,
-        model: str | Sequence[str] | None = None,
-        budget: Budget | None = None,
-        caller: Any = None,
-        key: str | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        steer: bool = False,
+        self, id: str, text: str, *, output: Output[Any] = None, **options: Unpack[PromptOptions]
     ) -> Effect[Turn, _Failure, Never]:
-        """As `prompt`, but return once it is stored. The turn runs by itself: follow its events, or `wait` for it."""
+        """As `prompt`, but return once it is stored. The turn runs by itself, and you can `wait` for it."""
 
-    # Not remote: it would take a remote caller's text past the `prompt` hooks.
+    @after_setup
+    def stream(
+        self, id: str, text: str, *, output: Output[Out] = None, **options: Unpack[PromptOptions]
+    ) -> Effect[TurnStream[Out], _Failure, Never]:
+        """As `send`, but give the turn's events, from its first to its TurnEnded."""
+
+    # Neither of these is remote: they would take a remote caller's text past the `prompt` hooks.
     def note(
         self, id: str, text: str, *, attachments: Sequence[Attachment] = (), metadata: Mapping[str, Any] | None = None
     ) -> Effect[Message, SessionError, Never]:
         """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is."""
 
+    @after_setup
+    def wake(
+        self, id: str, text: str, *, output: Output[Any] = None, **options: Unpack[PromptOptions]
+    ) -> Effect[Turn, _Failure, Never]:
+        """As `send`, for a program's own words: the message is synthetic, and passes no `prompt` hook.
+
+        Unless `steer` is False, it joins the turn that is running, if there is one.
+        """
+
     @remote
     @after_setup
-    def wait(
-        self, id: str, turn_id: str, *, output: type[Out] | Mapping[str, Any] | None = None
-    ) -> Effect[Reply[Out], SessionError, Never]:
-        """A turn's reply, whichever process runs it. Cancelling this only ends the wait."""
+    def wait(self, id: str, turn_id: str, *, output: Output[Out] = None) -> Effect[Reply[Out], SessionError, Never]:
+        """A turn's reply, whichever process runs it. Cancelling this only ends the wait.
+
+        The reply's `output` is JSON, unless the class that it was asked for as is given again here.
+        """
+
+    @after_setup
+    def settled(self, id: str) -> Effect[None, SessionError, Never]:
+        """Wait until a session is at rest: it and its descendants have no turn, and no plugin is handling an event."""
 
     @remote
     @after_setup
@@ -278,7 +238,7 @@ class SessionOperations(Protocol):
         *,
         session_id: str | None = None,
         system: str | None = None,
-        output: type[Out] | Mapping[str, Any] | None = None,
+        output: Output[Out] = None,
         model: str | Sequence[str] | None = None,
         budget: Budget | None = None,
         caller: Any = None,

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from attrs import Factory, field, frozen
+from attrs import field, frozen
 
 from ..event import Event
 from .message import Message, ToolReply, ToolUse
-from .session import Session, Turn
+from .session_records import Session, Turn
 
 __all__ = [
     "CallEnded", "CallStarted", "ReasoningDelta", "SessionCompacted", "SessionCreated", "SessionEvent", "SessionIdle",
@@ -73,7 +73,9 @@ class SessionIdle(SessionEvent):
 @frozen
 class _TurnEvent(SessionEvent):
     turn: Turn
-    turn_id: str = field(default=Factory(lambda self: self.turn.id, takes_self=True), kw_only=True, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "turn_id", self.turn.id)  # even if another turn tells of it, as when it has joined
 
 
 @frozen

@@ -1,6 +1,9 @@
 """The step loop and its history.
 
 service     the operations of `ctx.session`
+prompts     from a caller's arguments to a stored turn
+outputs     a caller's class as a schema, and the reply as an instance
+streams     one turn's events, from any worker
 turns       a turn from its place in the queue to its recorded end
 loop        a turn's model steps and tool calls
 generator   the requests that are no step: generate, title, summary
@@ -9,6 +12,9 @@ history     a session's messages and notes
 claims      the fenced right of one worker to run a turn
 heartbeat   renews the claims, and hears of interrupts
 catalog     the sessions of one Location
+labels      what sessions are listed by
+pages       a session's messages and turns, a page at a time
+forks       copying a history
 records     the stored format
 """
 

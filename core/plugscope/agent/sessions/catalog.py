@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import re
 import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
+
+from attrs import field, frozen
 
 from plugscope.kernel import EventBus, forgetting, write_and_emit
 from plugscope.store import Database, Rows, Statement, location_key
@@ -16,18 +20,47 @@ from plugscope_api import (
     Rule,
     Session,
     SessionCreated,
+    SessionError,
     SessionNoted,
     SessionRemoved,
     SessionUpdated,
     UnknownSession,
+    Usage,
 )
 
+from ..holders import NEVER
 from ..text import one_line
+from .labels import checked_metadata, checked_owner, labelling, labels
+from .pages import checked_limit
 from .records import Lineage, dump, dump_message, load, new_id
 
 MAX_TITLE = 200
 _REMEMBERED = 100
-_COLUMNS = "id, agent, model, title, created, updated, parent_id, lineage"
+_SET = "id, agent, model, title, created, updated, parent_id, lineage, owner, metadata"
+_COLUMNS = f"{_SET}, input, output, cache_read, cache_write, cost, unpriced"
+_PARENT = _SET.split(", ").index("parent_id")
+_CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})_(\w+)", re.ASCII)
+_FAMILY = (
+    "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
+    "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member)"
+)
+_LOCK = "UPDATE plugscope_sessions SET revision = revision WHERE id = ?"
+_EXISTS = "EXISTS (SELECT 1 FROM plugscope_sessions WHERE id = ?)"
+_TABLES = ("claims", "turns", "messages", "notes", "calls", "questions", "labels")
+
+
+@frozen
+class Draft:
+    """A session that is yet to be stored. A child takes the `owner` and `metadata` that it lacks from its parent."""
+
+    agent: str | None
+    model: str | None
+    title: str | None
+    parent: Session | None
+    lineage: Lineage
+    owner: str | None = field(converter=checked_owner)
+    metadata: Mapping[str, Any] | None
+    id: str = field(factory=lambda: new_id("ses"))
 
 
 class Catalog:
@@ -40,24 +73,43 @@ class Catalog:
         self.latest_rules: dict[str, tuple[Rule, ...]] = {}
         """The rules that this worker has lately given to sessions, by session id, so that they can be checked."""
 
-    async def add(
-        self, agent: str | None, model: str | None, title: str | None, parent: Session | None, lineage: Lineage
-    ) -> Session:
-        """Store a new session."""
-        now = time.time()
-        row = (new_id("ses"), agent, model, _tidy(title), now, now, parent.id if parent else "", dump(lineage))
-        insert = f"INSERT INTO plugscope_sessions (location, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        session = _session(row, parent.rules if parent else ())
+    async def add(self, draft: Draft, history: Sequence[Statement] = (), *, source: str | None = None) -> Session:
+        """Store a new session, and its `history`. Raises UnknownSession if its parent, or that `source`, has gone."""
+        parent, parent_id, owner, metadata = draft.parent, None, draft.owner, draft.metadata
+        if parent is not None:
+            if owner not in (None, parent.owner):
+                raise SessionError("A child session has its parent's owner, so it cannot be given another.")
+            parent_id, owner, metadata = parent.id, parent.owner, parent.metadata if metadata is None else metadata
+        now, metadata = time.time(), checked_metadata(metadata or {})
+        head = draft.id, draft.agent, draft.model, _tidy(draft.title), now, now
+        row = (*head, parent_id or "", dump(draft.lineage), owner, dump(metadata))
+        needed = [*filter(None, (parent_id, source))]
+        insert = (
+            f"INSERT INTO plugscope_sessions (location, {_SET}) SELECT ?{', ?' * len(row)} "
+            f"WHERE {' AND '.join([_EXISTS] * len(needed)) or 'TRUE'}"
+        )
+        statements = [
+            *((_LOCK, [id]) for id in needed),
+            (insert, (self._location, *row, *needed)),
+            *labelling(draft.id, parent_id, metadata),
+            *history,
+        ]
+        session = _session((*row, 0, 0, 0, 0, 0.0, 0), parent.rules if parent else ())
         created = SessionCreated(self._events.location, session.id, session)
-        await write_and_emit(self._database, self._events, [(insert, (self._location, *row))], lambda _: [created])
-        self._remember(session.id, lineage.rules)
+        rows = await write_and_emit(
+            self._database, self._events, statements, lambda rows: [created] * len(rows[len(needed)])
+        )
+        if not rows[len(needed)]:
+            raise self.unknown(needed[-1])
+        self._remember(session.id, draft.lineage.rules)
         return session
 
     async def get(self, id: str) -> Session | None:
         """The session with this id, if it is this Location's."""
         if isinstance(id, Session):
             raise TypeError("pass the session's `id`, not the Session")
-        return next(iter(await self._select("id = ?", id)), None)
+        select = f"SELECT {_COLUMNS} FROM plugscope_sessions WHERE location = ? AND id = ?"
+        return next(iter(await self._siblings(await self._database.read(select, self._location, id))), None)
 
     async def require(self, id: str) -> Session:
         """The session with this id. Raises UnknownSession."""
@@ -65,29 +117,72 @@ class Catalog:
             raise self.unknown(id)
         return session
 
-    async def list(self, parent_id: str | None) -> builtins.list[Session]:
-        """A session's children, or with None the top sessions, the latest first."""
-        return await self._select("parent_id = ? ORDER BY updated DESC", parent_id or "")
-
-    async def claims(self) -> Rows:
-        """The turn, holder and expiry of each claim on these sessions, in the order of their queues."""
-        select = (
-            "SELECT turn_id, holder, expires FROM plugscope_claims JOIN plugscope_sessions ON id = session_id "
-            "WHERE location = ? ORDER BY number"
+    async def list(
+        self,
+        parent_id: str | None,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> builtins.list[Session]:
+        """As `session.list`. It walks one index: the owner's, or else that of the metadata's first item."""
+        wanted = labels(parent_id or None, checked_metadata(metadata or {}))
+        table, id, equal = "plugscope_sessions", "id", {"location": self._location, "parent_id": parent_id or ""}
+        if checked_owner(owner) is not None:
+            equal["owner"] = owner or ""
+        elif wanted:
+            table, id, equal = "plugscope_labels", "session_id", {"location": self._location, "label": wanted.pop(0)}
+        has_label = (
+            "EXISTS (SELECT 1 FROM plugscope_labels WHERE location = listed.location AND label = ? "
+            f"AND updated = listed.updated AND session_id = listed.{id})"
         )
-        return await self._database.read(select, self._location)
+        conditions = [*(f"{column} = ?" for column in equal), *[has_label] * len(wanted)]
+        values: builtins.list[object] = [*equal.values(), *wanted]
+        if after is not None:
+            if not (cursor := _CURSOR.fullmatch(after)):
+                raise SessionError("`after` is the `cursor` of a session.")
+            conditions.append(f"(updated, {id}) < (?, ?)")
+            values += float(cursor[1]), cursor[2]
+        select = (
+            f"SELECT {_COLUMNS} FROM plugscope_sessions WHERE id IN (SELECT {id} FROM {table} AS listed "
+            f"WHERE {' AND '.join(conditions)} ORDER BY updated DESC, {id} DESC LIMIT ?) ORDER BY updated DESC, id DESC"
+        )
+        return await self._siblings(await self._database.read(select, *values, checked_limit(limit)))
+
+    async def lineage_of(self, id: str) -> Lineage:
+        """What binds a session, less what it inherits. Raises UnknownSession."""
+        for (stored,) in await self._database.read("SELECT lineage FROM plugscope_sessions WHERE id = ?", id):
+            return load(stored, Lineage)
+        raise self.unknown(id)
+
+    async def family(self, id: str) -> dict[str, bool]:
+        """A session and its descendants, each with whether it has a turn that is running, or due to."""
+        due = f"EXISTS (SELECT 1 FROM plugscope_claims WHERE session_id = member AND expires < {NEVER})"
+        return dict(await self._database.read(f"{_FAMILY} SELECT member, {due} FROM family", id, self._location))
 
     async def update(
-        self, id: str, *, agent: str | None = None, model: str | None = None, title: str | None = None
+        self,
+        id: str,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Session:
         """Change the fields that are given."""
         update = (
             "UPDATE plugscope_sessions SET agent = COALESCE(?, agent), model = COALESCE(?, model), "
-            f"title = COALESCE(?, title), revision = revision + ? WHERE location = ? AND id = ? RETURNING {_COLUMNS}"
+            "title = COALESCE(?, title), metadata = COALESCE(?, metadata), revision = revision + ? "
+            f"WHERE id = ? RETURNING {_COLUMNS}"
         )
+        session, stored = await self.require(id), None
+        relabel: builtins.list[Statement] = []
+        if metadata is not None:
+            stored = dump(metadata := checked_metadata(metadata))
+            relabel = [("DELETE FROM plugscope_labels WHERE session_id = ?", [id])]
+            relabel += labelling(id, session.parent_id, metadata)
         switched = int(agent is not None or model is not None)
-        values = (agent, model, _tidy(title), switched, self._location, id)
-        return await self._change(await self.require(id), (update, values))
+        return await self._change(session, (update, (agent, model, _tidy(title), stored, switched, id)), *relabel)
 
     async def rules_of(self, id: str) -> tuple[Rule, ...] | None:
         """All that bind a session now, or None if it has gone."""
@@ -97,9 +192,7 @@ class Catalog:
         """Replace a session's own rules, which bind its descendants too."""
         update = f"UPDATE plugscope_sessions SET lineage = ? WHERE id = ? RETURNING {_COLUMNS}"
         tell_family = (
-            "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
-            "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member) "
-            "UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
+            f"{_FAMILY} UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
         )
         self._remember(session.id, rules)
         return await self._change(
@@ -123,19 +216,21 @@ class Catalog:
         if not found:
             raise self.unknown(id)
 
-    async def remove(self, session: Session) -> None:
-        """Delete a session, with its history and its stored events."""
+    async def remove(self, id: str) -> bool:
+        """Delete all that the store has of a session, unless it has a child. Says whether it has gone."""
         here = self._events.location
+        childless = "NOT EXISTS (SELECT 1 FROM plugscope_sessions WHERE location = ? AND parent_id = ?)"
+        rest = [(f"DELETE FROM plugscope_{table} WHERE session_id = ?", [id]) for table in _TABLES]
         statements = [
-            ("DELETE FROM plugscope_sessions WHERE id = ?", [session.id]),
-            *(
-                (f"DELETE FROM plugscope_{table} WHERE session_id = ?", [session.id])
-                for table in ("claims", "turns", "messages", "notes")
-            ),
-            forgetting(here, session.id),
+            (_LOCK, [id]),  # which a child's creation takes too
+            (f"DELETE FROM plugscope_sessions WHERE id = ? AND {childless}", (id, self._location, id)),
+            *((f"{sql} AND NOT {_EXISTS}", (*values, id)) for sql, values in (*rest, forgetting(here, id))),
         ]
-        await write_and_emit(self._database, self._events, statements, lambda _: [SessionRemoved(here, session.id)])
-        self._remember(session.id, ())
+        found, deleted, *_ = await write_and_emit(
+            self._database, self._events, statements, lambda rows: [SessionRemoved(here, id)] * len(rows[1])
+        )
+        self._remember(id, ())
+        return bool(deleted or not found)
 
     def unknown(self, id: str) -> UnknownSession:
         """The error for a session that is not here."""
@@ -147,10 +242,6 @@ class Catalog:
             self.latest_rules[id] = rules
         if len(self.latest_rules) > _REMEMBERED:
             del self.latest_rules[next(iter(self.latest_rules))]
-
-    async def _select(self, condition: str, value: str) -> builtins.list[Session]:
-        select = f"SELECT {_COLUMNS} FROM plugscope_sessions WHERE location = ? AND {condition}"
-        return await self._siblings(await self._database.read(select, self._location, value))
 
     async def _change(self, session: Session, *statements: Statement) -> Session:
         """Run the statements, of which the first gives the session's new row."""
@@ -165,7 +256,7 @@ class Catalog:
 
     async def _siblings(self, rows: Rows) -> builtins.list[Session]:
         """Sessions with one parent, bound by the rules that it has now. If it has gone, so have they."""
-        if not rows or not (parent_id := rows[0][-2]):
+        if not rows or not (parent_id := rows[0][_PARENT]):
             return [_session(row, ()) for row in rows]
         parent = await self.get(parent_id)
         return [_session(row, parent.rules) for row in rows] if parent else []
@@ -182,12 +273,24 @@ def session_of(event: Event) -> str | None:
 
 
 def _session(row: tuple[Any, ...], inherited: tuple[Rule, ...]) -> Session:
-    id, agent, model, title, created, updated, parent_id, stored = row
+    id, agent, model, title, created, updated, parent_id, stored, owner, metadata, *totals = row
+    input, output, cache_read, cache_write, cost, unpriced = totals
     lineage = load(stored, Lineage)
-    rules = (*inherited, *lineage.rules)
-    created, updated = datetime.fromtimestamp(created, UTC), datetime.fromtimestamp(updated, UTC)
     return Session(
-        id, agent, model, title, created, updated, parent_id or None, lineage.depth, rules, lineage.ancestors
+        id,
+        agent,
+        model,
+        title,
+        created=datetime.fromtimestamp(created, UTC),
+        updated=datetime.fromtimestamp(updated, UTC),
+        parent_id=parent_id or None,
+        depth=lineage.depth,
+        rules=(*inherited, *lineage.rules),
+        ancestors=lineage.ancestors,
+        owner=owner,
+        metadata=load(metadata, dict) if metadata else {},
+        usage=Usage(input, output, cache_read, cache_write, None if unpriced else cost),
+        cursor=f"{updated!r}_{id}",
     )
 
 

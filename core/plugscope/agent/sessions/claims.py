@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from plugscope.kernel import EventBus, flush_events, write_and_emit
+from plugscope.kernel import EventBus, JournaledBus, flush_events, write_and_emit
 from plugscope.store import Rows, Statement, fenced, unfenced
 from plugscope_api import Event, Interrupted, SessionError, StoreError, Turn
 from plugscope_runtime import uninterruptible, wait
@@ -126,11 +126,12 @@ class Claim:
         turn, now = self.turn, time.time()
         self._expires = now + self.worker.seconds
         queued = "SELECT count(*) FROM plugscope_claims WHERE session_id = ?"
-        _, [(ahead,)], _, claimed = await self.database.write(
+        _, _, [(ahead,)], _, claimed = await self.database.write(
             (
                 "UPDATE plugscope_sessions SET revision = revision + 1, updated = ? WHERE id = ?",
                 (now, turn.session_id),
             ),
+            ("UPDATE plugscope_labels SET updated = ? WHERE session_id = ?", (now, turn.session_id)),
             (queued, [turn.session_id]),
             (
                 "INSERT INTO plugscope_turns (id, session_id, number, digest, record, request) "
@@ -150,6 +151,11 @@ class Claim:
         elif ahead >= MAX_QUEUED:
             raise SessionError(f"The session has {MAX_QUEUED:,} prompts queued. Wait for them, or interrupt it.")
         return bool(claimed)
+
+    def serve_stream(self, request: Request) -> None:
+        """Store the Location's events from now on, if a stream follows a request that was taken from the store."""
+        if request.streamed and isinstance(self.events, JournaledBus):
+            self.events.keep()
 
     @classmethod
     async def take_over(cls, worker: Worker, events: EventBus, standing: Standing, *, to_run: bool) -> Claim | None:

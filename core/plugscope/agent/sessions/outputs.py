@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from attrs import evolve
-from typing_extensions import TypeVar
 
 from plugscope.kernel import Mismatch, Schema, Schemas
 from plugscope_api import OutputError, Reply, SessionError
-
-Out = TypeVar("Out", default=Any)
-Output = type[Out] | Mapping[str, Any] | None
+from plugscope_api.agent.session import Output
 
 
 class Outputs:

@@ -54,7 +54,9 @@ class Request:
     limits: tuple[tuple[str, Budget], ...] = ()
     """The id and the budget of each turn that this one was begun inside."""
     grants: tuple[str, ...] | None = None
-    """Those of whoever prompted. None is the embedder, who may use anything."""
+    """What the remote caller who sent it may use. None if the embedder did."""
+    streamed: bool = False
+    """Whether somebody reads its events, so that any other worker that runs it has to store them."""
     compiled: Schema | None = field(default=None, eq=False)
     """What `output` was made from. It is not stored, so only the worker that took the prompt knows the class."""
 
@@ -69,13 +71,11 @@ class Request:
 
     def can_join(self, running: Request) -> bool:
         """Whether it may steer that turn, where its text would act with the turn's agent and for the turn's caller."""
-        return (
-            (self.agent, self.caller, self.limits) == (running.agent, running.caller, running.limits)
-            and self.grants == running.grants
-            and self.models in ((), running.models)
-            and self.output in (None, running.output)
-            and self.budget in (None, running.budget)
-        )
+        same = ["agent", "caller", "grants", "limits"]
+        if self.message is not None and self.message.synthetic:  # a program's words act for whomever the turn does
+            same = [name for name in same[:3] if getattr(self, name) is not None]
+        same += [name for name in ("models", "output", "budget") if getattr(self, name)]
+        return all(getattr(self, name) == getattr(running, name) for name in same)
 
 
 @frozen
@@ -106,6 +106,7 @@ class _Options(msgspec.Struct, omit_defaults=True):
     extra: dict[str, Any] = {}
     limits: tuple[tuple[str, Budget], ...] = ()
     grants: tuple[str, ...] | None = None
+    streamed: bool = False
 
 
 class _Request(msgspec.Struct, array_like=True):
@@ -155,9 +156,7 @@ def prompt_fields(message: Message) -> list[object]:
 def dump_request(request: Request) -> str:
     """A request as it is stored."""
     message = dump_message(request.message) if request.message else None
-    options = _Options(
-        request.models[1:], request.output, request.budget, request.extra, request.limits, request.grants
-    )
+    options = _Options(request.models[1:], *(getattr(request, name) for name in _Options.__struct_fields__[1:]))
     return dump(_Request(message, request.agent, request.model, request.caller, options))
 
 
@@ -165,5 +164,6 @@ def load_request(text: str) -> Request:
     """The request that was stored as this text."""
     stored = load(text, _Request)
     message = load_message(stored.message) if stored.message else None
-    fallbacks, *rest = msgspec.structs.astuple(stored.options)
-    return Request(message, stored.agent, (stored.model, *fallbacks) if stored.model else (), stored.caller, *rest)
+    options = msgspec.structs.asdict(stored.options)
+    models = (*filter(None, [stored.model]), *options.pop("fallbacks"))
+    return Request(message, stored.agent, models, stored.caller, **options)

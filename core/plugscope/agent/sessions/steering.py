@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from attrs import evolve
@@ -23,9 +24,11 @@ async def take_steering(claim: Claim, history: History) -> list[Turn]:
     """Add the waiting prompts to the history, and give their turns, which have ended."""
     joined = []
     for record, stored in await claim.database.read(_WAITING, history.session_id, claim.number):
-        request, turn = load_request(stored), evolve(load(record, Turn), status="joined", joined=claim.turn.id)
+        request = load_request(stored)
+        turn = evolve(load(record, Turn), status="joined", joined=claim.turn.id, ended=datetime.now(UTC))
         assert request.message is not None
         if request.can_join(claim.request) and await _absorb(claim, turn, history.row(request.message, history.next)):
+            claim.serve_stream(request)
             history.messages.append(request.message)
             joined.append(turn)
     return joined

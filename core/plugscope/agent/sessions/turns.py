@@ -64,6 +64,8 @@ class Turns:
         self._worker = heartbeat.worker
         self._work = work
         self._services = services
+        self.running: dict[Running, str] = {}
+        """The session of each turn that is running here, until its last event has been emitted."""
         self._ours: set[str] = set()
         """Turns that a task here sees to, though their claim may be parked, or have run out while the machine slept."""
         self._unrecorded: dict[str, Running] = {}
@@ -75,11 +77,6 @@ class Turns:
         if trace := trace_context(self._services.registry.activities, turn.session_id):
             request.extra["trace"] = trace
         return Claim(self._worker, self._services.events, turn, request)
-
-    async def list(self, session_id: str) -> list[Turn]:
-        """A session's turns, oldest first."""
-        select = "SELECT record FROM plugscope_turns WHERE session_id = ? ORDER BY number"
-        return [load(record, Turn) for (record,) in await self._database.read(select, session_id)]
 
     async def find(self, session_id: str, id: str, digest: str | None = None) -> Turn | None:
         """The turn with this id, if any. Raises SessionError if it was stored with another `digest`."""
@@ -190,6 +187,7 @@ class Turns:
         turn, request = claim.turn, claim.request
         activities, trace = self._services.registry.activities, request.extra.get("trace")
         token = within.set((*within.get(), running))
+        self.running[running] = turn.session_id
         with TurnActivity(activities, turn.session_id, turn.id, request.agent, trace) as activity:
             try:
                 async with Scope(turn.id) as scope:
@@ -199,6 +197,7 @@ class Turns:
                             reply = await running.attempt(self._wait_in_line)
             finally:
                 within.reset(token)
+                del self.running[running]
                 activity.name, activity.suspended = running.agent or activity.name, running.parks
             if reply is None and not running.parks:
                 raise _interrupted()
@@ -264,6 +263,8 @@ class Turns:
         # A turn that was run while a guard is down would only fail.
         to_run = to_run and not (self._worker.draining or self._work.closing or self._services.registry.current.missing)
         claim = await Claim.take_over(self._worker, self._services.events, standing, to_run=to_run)
+        if claim is not None:
+            claim.serve_stream(claim.request)
         if claim is not None and standing.holder != NOBODY:
             ids = {"location": str(self._services.events.location), "session": claim.turn.session_id}
             outcome = "crashed" if claim.has_crashed else "cancelled" if claim.interrupted else "goes on"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from math import inf
+from time import monotonic
 from typing import Any, Self
 
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
@@ -13,6 +15,7 @@ from plugscope_runtime.lowlevel import Latch
 
 BACKLOG = 4096
 _BURST = 256  # events that a reader takes before it lets other tasks run
+_PATIENCE = 10  # seconds after which a reader that has not come back is taken to have left for good
 EVENTS = HookPoint("event", Event, observes=True)
 """Plugins' subscriptions are kept among their hooks, so that delivery changes version at publication."""
 
@@ -30,6 +33,17 @@ class Stream:
         self._reads = 0
         self._closed = False
         self._ready = Latch()
+        self._left_at: float | None = -inf
+        """When its reader last went off with an event. None while the reader waits for one."""
+        self.has_handler = False
+        """Whether a plugin's handler reads it, which comes back for more however long it takes."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether its reader is at work on an event, or is about to be."""
+        if self._left_at is None:
+            return bool(self._backlog)
+        return not self._closed and (self.has_handler or monotonic() - self._left_at < _PATIENCE)
 
     def __len__(self) -> int:
         return len(self._backlog) + self._missed
@@ -38,6 +52,7 @@ class Stream:
         return True
 
     def offer(self, event: Event) -> None:
+        """Add an event, if it is of a class that was subscribed to."""
         if isinstance(event, Gap):
             self._missed += event.missed
         elif isinstance(event, self._kind) and not self._closed:
@@ -57,6 +72,7 @@ class Stream:
         return [Gap(self._backlog[0].location, self._missed), *self._backlog] if self._missed else [*self._backlog]
 
     def discard(self) -> None:
+        """Close it, and drop what has not been read."""
         self._backlog.clear()
         self.close()
 
@@ -64,6 +80,13 @@ class Stream:
         return self
 
     async def __anext__(self) -> Event:
+        self._left_at = None
+        try:
+            return await self._take()
+        finally:
+            self._left_at = monotonic()
+
+    async def _take(self) -> Event:
         self._reads += 1
         await (checkpoint_if_cancelled() if self._reads % _BURST else checkpoint())
         while not self._backlog:
@@ -107,8 +130,10 @@ class EventBus:
 
     def __init__(self, location: LocationRef) -> None:
         self.location = location
-        self.listeners: Sequence[Callable[[Event], object]] = ()
-        """Those of the plugins that are serving."""
+        self.listeners: Sequence[Any] = ()
+        """The `offer` of each Stream of the plugins that are serving."""
+        self.taps: list[Callable[[Event], object]] = []
+        """An extension's own listeners, which must be quick and raise nothing."""
         self.everywhere = Streams()
         """The Kernel's streams, which hear all its Locations."""
         self._own = Streams()
@@ -116,11 +141,16 @@ class EventBus:
     @property
     def heard(self) -> bool:
         """Whether anybody subscribes: a hot path can skip building an event."""
-        return bool(self.listeners or self._own.open or self.everywhere.open)
+        return bool(self.listeners or self.taps or self._own.open or self.everywhere.open)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a plugin has yet to finish with an event."""
+        return any(offer.__self__.busy for offer in self.listeners)
 
     def emit(self, event: Event) -> None:
         """Give an event to every subscriber, without waiting for any."""
-        for listener in self.listeners:
+        for listener in (*self.listeners, *self.taps):
             listener(event)
         for stream in (*self._own.open, *self.everywhere.open):
             stream.offer(event)

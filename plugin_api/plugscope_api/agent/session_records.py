@@ -1,0 +1,147 @@
+"""What the operations of sessions take and give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Generic, Literal, Protocol, Self, TypedDict
+
+from attrs import field, frozen, validators
+from typing_extensions import TypeVar
+
+from ..event import Event
+from .message import Attachment, Usage
+from .permission import Rule
+
+__all__ = ["Budget", "PromptOptions", "Reply", "Session", "Turn", "TurnStatus", "TurnStream"]
+
+TurnStatus = Literal["queued", "running", "suspended", "completed", "failed", "crashed", "cancelled", "joined"]
+"""How a turn stands. It has ended unless it is `queued`, `running` or `suspended`."""
+Out = TypeVar("Out", covariant=True, default=Any)
+
+
+@frozen
+class Session:
+    """A conversation between a caller and an agent."""
+
+    id: str
+    agent: str | None
+    model: str | None
+    """Without one, its agent's is used, or else the default."""
+    title: str | None
+    created: datetime
+    updated: datetime
+    """When it was last prompted."""
+    parent_id: str | None = None
+    depth: int = 0
+    """How many sessions are above it."""
+    rules: tuple[Rule, ...] = ()
+    """The permission rules that bind it: its ancestors', and then its own."""
+    ancestors: tuple[str, ...] = ()
+    """The agents above a child session."""
+    owner: str | None = None
+    """Whose it is, such as an end user's id. It never changes, and its children have the same."""
+    metadata: Mapping[str, Any] = field(factory=dict, hash=False)
+    """JSON for programs, by which sessions can be listed. No model is shown it."""
+    usage: Usage = field(factory=Usage, eq=False)
+    """The total of all its model requests, of every kind. Each child has its own."""
+    cursor: str = field(default="", eq=False)
+    """Its place in `session.list` when it was read. Pass it as `after` for the next page."""
+
+
+@frozen
+class Reply(Generic[Out]):
+    """The model's last words, and what the whole turn used."""
+
+    text: str
+    model: str
+    """The one that answered."""
+    usage: Usage
+    steps: int = 1
+    finish: Literal["stop", "length", "refusal", "steps", "rejected"] = "stop"
+    """Why it ended. "steps" is the agent's step limit, and "rejected" a person refusing a call, with no message."""
+    replay: bool = False
+    """Whether it came from a script, and no model was asked."""
+    output: Out = None  # type: ignore[assignment]
+    """The answer as the `output` that was asked for: an instance of that class, or else JSON. Otherwise None."""
+
+
+@frozen
+class Turn:
+    """One prompt, and how it stands. A typed error is `failed`; a defect or the death of its process is `crashed`."""
+
+    id: str
+    session_id: str
+    text: str
+    """The prompt's, as the hooks left it. A compaction has none."""
+    status: TurnStatus
+    reply: Reply | None = None
+    """That of a `completed` turn. Its `output` is JSON."""
+    error: str | None = None
+    """Why it failed or crashed."""
+    joined: str | None = None
+    """The id of the turn that its prompt steered, if it is `joined`."""
+    created: datetime | None = field(default=None, eq=False)
+    """When its prompt was stored. None if it was stored in format 1."""
+    ended: datetime | None = field(default=None, eq=False)
+    """When it ended, if it has."""
+    error_type: str | None = None
+    """The name of the class of the typed error that a `failed` turn ended with, such as `BudgetExceeded`."""
+    synthetic: bool = False
+    """Whether a program began it, with `wake`."""
+
+
+@frozen
+class Budget:
+    """The most that a turn may use, with its subagents and compaction.
+
+    A turn that passes it ends with BudgetExceeded, even on its last reply. A request of unknown price passes a `cost`.
+    """
+
+    tokens: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """Tokens of every kind: input, output and cached."""
+    cost: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """US dollars."""
+
+
+class PromptOptions(TypedDict, total=False):
+    """The options that `prompt`, `send`, `stream` and `wake` share."""
+
+    attachments: Sequence[Attachment]
+    """More parts of the prompt, after its text."""
+    agent: str | None
+    """The agent for this turn alone."""
+    model: str | Sequence[str] | None
+    """The model for this turn alone. Those of a list are tried in order, on errors that another could avoid."""
+    budget: Budget | None
+    """The most that the turn may use."""
+    caller: Any
+    """JSON that says for whom the turn acts. Hooks and tools find it in their `origin`."""
+    key: str | None
+    """A key that the session has seen starts nothing, and gives the outcome of the turn that it came with."""
+    metadata: Mapping[str, Any] | None
+    """JSON to store with the prompt's message. No model is shown it."""
+    steer: bool
+    """Whether to join the running turn before its next step, and share its reply, if that runs with these options."""
+
+
+class TurnStream(Protocol[Out]):
+    """One turn's events, in order, whichever workers run it. The last is its TurnEnded.
+
+    Closing it, or leaving its `async with`, only ends the reading: the turn goes on.
+    """
+
+    @property
+    def turn(self) -> Turn:
+        """The turn, as of the last event that was read."""
+
+    async def reply(self) -> Reply[Out]:
+        """Skip the events that are left, and give the reply. Raises what `session.wait` fails with."""
+
+    def close(self) -> None:
+        """Read no more."""
+
+    def __aiter__(self) -> Self: ...
+    async def __anext__(self) -> Event: ...
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(self, *exception: object) -> None: ...
