@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import chain
@@ -35,7 +36,7 @@ class Entries:
         self.modules: dict[Path, Module] = {}
         """Held until `release`."""
         self._importer = importer
-        self._directory = directory
+        self._inside = "" if directory is None else os.path.join(directory, "")
         self._deadline = deadline
         self._candidates: dict[object, Candidate] = {}
         self._ids: set[str] = set()
@@ -170,8 +171,7 @@ class Entries:
             self.last[candidate.id] = candidate
 
     def _label(self, path: Path) -> str:
-        here = self._directory
-        return str(path.relative_to(here) if here and path.is_relative_to(here) else path)
+        return str(path).removeprefix(self._inside)
 
 
 def _failed(known: Identity, name: str, label: str, error: BaseException, module: Module | None = None) -> Candidate:

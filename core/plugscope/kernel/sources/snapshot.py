@@ -72,7 +72,7 @@ class Snapshots:
 
     def take(self, path: Path) -> Snapshot:
         """Blocks. What cannot be read is the snapshot's `error`."""
-        snapshot = self._read(real(self._seen.note(path)))
+        snapshot = self._read(self._seen.real(self._seen.note(path)))
         return snapshot.with_shared(lambda name: self._find_shared(snapshot.path.with_name(name)))
 
     def _find_shared(self, base: Path) -> Snapshot | None:

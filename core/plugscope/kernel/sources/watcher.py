@@ -26,8 +26,8 @@ _POLL_SECONDS = 1
 class _Follower:
     seen: Seen
     notify: Callable[[], object]
-    folders: set[str] | None = None
-    """None until the thread has met it."""
+    folders: dict[str, list[str]] | None = None
+    """As `Seen.folders` gives them. None until the thread has met it."""
 
 
 class Watcher:
@@ -102,7 +102,6 @@ class Watcher:
         with closing(batches):
             for number, changes in enumerate(batches):
                 paths = {path for _, path in changes}
-                touched = paths | {os.path.dirname(path) for path in paths}
                 followers = self._all()
                 new = [follower for follower in followers if follower.folders is None]
                 for follower in new:
@@ -110,7 +109,7 @@ class Watcher:
                 # What happened before the watch was set shows only in the stamps.
                 self._check(followers if number == 0 else new)
                 if paths:
-                    self._check((f for f in followers if not touched.isdisjoint(f.folders or ())), paths)
+                    self._hear(followers, paths)
                 # A watch follows a folder's inode, so it is dead once the folder has been moved or made anew.
                 if not paths.isdisjoint(watched) or any(not watched.issuperset(f.folders or ()) for f in new):
                     return
@@ -118,12 +117,26 @@ class Watcher:
     def _all(self) -> list[_Follower]:
         return [*self._followers.copy().values()]
 
-    def _check(self, followers: Iterable[_Follower], paths: Iterable[str] = ()) -> None:
+    def _check(self, followers: Iterable[_Follower]) -> None:
         for follower in followers:
+            if not follower.seen.reported and follower.seen.changed():
+                self._report(follower)
+
+    def _hear(self, followers: Iterable[_Follower], paths: set[str]) -> None:
+        """Look at what these events can have changed, and no more: a follower may have a great many other paths."""
+        touched = paths | {os.path.dirname(path) for path in paths}
+        relinked = any(map(os.path.islink, paths))  # which can change any path that leads through it
+        for follower in followers:
+            seen, folders = follower.seen, follower.folders or {}
+            names = [name for folder in touched for name in folders.get(folder, ())]
+            if seen.reported or not names:
+                continue
             # Two writes within one tick of the file system's clock can leave the same stamp.
-            seen = follower.seen
-            if not seen.reported and (any(map(seen.is_file, paths)) or seen.changed()):
-                seen.reported = True
-                anyio.from_thread.run_sync(follower.notify)
-            elif paths and seen.folders() != follower.folders:
+            if any(map(seen.is_file, paths)) or seen.changed(None if relinked else names):
+                self._report(follower)
+            elif not seen.folders(names).keys() <= folders.keys():
                 follower.folders = None  # a folder has appeared on the way to a path that is still missing
+
+    def _report(self, follower: _Follower) -> None:
+        follower.seen.reported = True
+        anyio.from_thread.run_sync(follower.notify)
