@@ -2,7 +2,8 @@
 
     plugin, context, services   Plugin.define, the BaseContext that setup is given, and services between plugins
     domain, hooks, event        the three mechanisms: transforms say what exists, hooks adjust, events observe
-    activation                  outcomes and status
+    activation, inspection      outcomes and status; what is running
+    deadlines                   what a hook or a tool sees of its deadline
     storage, rpc, explain       the kernel's other surfaces
     surface, operation, action  how a surface is declared, and what its methods return
     port                        the one seam between all this and the kernel
@@ -25,6 +26,7 @@ from .errors import *
 from .event import *
 from .explain import *
 from .hooks import *
+from .inspection import *
 from .location import *
 from .operation import *
 from .plugin import *

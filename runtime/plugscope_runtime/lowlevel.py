@@ -6,7 +6,8 @@
     new managers   Opened
     layers         outline
     environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
-    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio, run_in
+    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio, run_in,
+                   suspended_frames
 
 An application needs none of it.
 """
@@ -16,6 +17,7 @@ from .counted import CountedScope
 from .effects import awaitable, has_plain_yield, is_pending, lazy, name_of, steps
 from .entries import Entry, ScopeMap
 from .failures import waiting
+from .frames import suspended_frames
 from .outline import outline
 from .resources import Opened
 from .services import NO_SERVICES, ambient, current_scope, get_ambient, set_ambient
@@ -25,5 +27,5 @@ __all__ = [
     "NO_SERVICES", "CountedScope", "Entry", "Latch", "Opened", "ScopeMap", "ambient", "awaitable", "cancel_scope",
     "current_scope", "get_ambient", "has_plain_yield", "is_being_cancelled", "is_interruption", "is_pending", "lazy",
     "name_of", "outline", "run_in", "running_trio",
-    "set_ambient", "steps", "waiting",
+    "set_ambient", "steps", "suspended_frames", "waiting",
 ]  # fmt: skip

@@ -7,14 +7,13 @@ a connection that the thread opens has nobody to close it. trio waits for the th
 from __future__ import annotations
 
 import asyncio
-import gc
-from collections.abc import Generator, Iterator
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from collections.abc import Generator
 from typing import Any
 
 from anyio.to_thread import run_sync
 
 from .effects import steps
+from .frames import suspended_frames
 from .tasks import Latch, cancel_again
 
 
@@ -51,7 +50,7 @@ async def _outlast(future: asyncio.Future[Any]) -> None:
 def _waits_for_thread(suspended: object) -> bool:
     """Whether it is in `asyncio.to_thread`, or in anyio's `run_sync` with a thread that is not to be abandoned."""
     in_thread = False
-    for frame in _frames(suspended):
+    for frame in reversed(suspended_frames(suspended)):
         if frame.f_code is asyncio.to_thread.__code__:
             in_thread = True
         elif frame.f_code is run_sync.__code__:
@@ -59,20 +58,3 @@ def _waits_for_thread(suspended: object) -> bool:
         elif frame.f_code.co_name == "acquire_on_behalf_of":  # still in the queue of a CapacityLimiter
             in_thread = False
     return in_thread
-
-
-def _frames(waiting: Any) -> Iterator[FrameType]:
-    """The frames of a suspended coroutine or generator, outermost first."""
-    while True:
-        if isinstance(waiting, CoroutineType):
-            frame, waiting = waiting.cr_frame, waiting.cr_await
-        elif isinstance(waiting, GeneratorType):
-            frame, waiting = waiting.gi_frame, waiting.gi_yieldfrom
-        elif isinstance(waiting, AsyncGeneratorType):
-            frame, waiting = waiting.ag_frame, waiting.ag_await
-        elif type(waiting).__name__ in ("coroutine_wrapper", "async_generator_asend"):  # no attribute leads on
-            frame, waiting = None, gc.get_referents(waiting)[0]
-        else:
-            return
-        if frame is not None:
-            yield frame

@@ -41,9 +41,7 @@ _PROVIDERS = {
 
 def trace_context(activities: Activities, session_id: str) -> dict[str, str]:
     """What to store with a new turn, so that it is in the same trace whenever and wherever it runs."""
-    if (telemetry := activities.monitor.look_for_telemetry()) is None:
-        return {}
-    if carrier := telemetry.carrier():
+    if (carrier := activities.monitor.trace_context()) or (telemetry := activities.monitor.telemetry) is None:
         return carrier
     root = telemetry.begin(Span("queue turn", {"gen_ai.conversation.id": session_id}, "PRODUCER"))
     carrier = telemetry.carrier()

@@ -16,7 +16,7 @@ from .terminal import Failed, Log, complain
 COMMANDS = {
     "run": "Send a prompt to an agent.",
     "call": "Call one tool.",
-    "status": "Show each plugin's state, and any problems.",
+    "status": "Show each plugin's state and any problems, or what a live server is running.",
     "graph": "Draw which plugin provides each service, and which use it.",
     "list": "List agents, tools, commands, skills, models or sessions.",
     "config": "Show the merged config, and the file behind each value.",

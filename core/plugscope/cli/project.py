@@ -49,6 +49,7 @@ class Project:
 
     async def _enter(self, scope: Scope, options: HostOptions) -> Host:
         defaults = HostOptions(trust=self.trust or None, user_config=True, watch=False, ask=terminal_asker())
+        defaults["recover"] = False  # only a server runs turns that it was not asked for
         await scope.enter(waking_on_signals())
         await scope.enter(redirect_stdout(sys.stderr))  # a plugin's print is no part of the result
         return await scope.enter(Host.open(**defaults | options))

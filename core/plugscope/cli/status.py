@@ -1,3 +1,5 @@
+"""The command `plugscope status`."""
+
 from contextlib import suppress
 from typing import Annotated
 
@@ -5,12 +7,19 @@ from cyclopts import Parameter
 
 from plugscope_api import McpStatus, PluginStatus, Unavailable
 
+from .live import show_server
 from .project import HERE, TRUST_HINT, Json, Project, report
+from .signals import waking_on_signals
 from .terminal import Failed, show, show_json, show_table
 
 
 async def command(
-    *, project: Project = HERE, all: Annotated[bool, Parameter(negative=())] = False, json: Json = False
+    *,
+    project: Project = HERE,
+    all: Annotated[bool, Parameter(negative=())] = False,
+    json: Json = False,
+    url: str | None = None,
+    watch: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
     """Show the state of each plugin and MCP server, and any problems. Fails if one fails or waits, or a file does.
 
@@ -18,7 +27,16 @@ async def command(
     ----------
     all
         List the internal plugins that are active too, as --json does.
+    url
+        Show the plugins, old versions and running work of the server at this address. Its token is in PLUGSCOPE_TOKEN.
+    watch
+        With --url, show them again every second.
     """
+    if url is not None:
+        with waking_on_signals():
+            return await show_server(url, watch=watch, all=all, json=json)
+    if watch:
+        raise Failed("--watch needs --url. To watch a project's files, run `plugscope dev`.")
     async with project.host() as host:
         here = await host.location(project.directory)
         await report(here, held_back=json)  # the table and the list below have them all

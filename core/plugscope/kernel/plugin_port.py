@@ -25,7 +25,7 @@ from plugscope_api.operation import Operation
 from plugscope_api.port import Callback, View
 from plugscope_api.surface import action
 from plugscope_runtime import MissingService, Scope
-from plugscope_runtime.lowlevel import is_pending, name_of
+from plugscope_runtime.lowlevel import name_of
 
 from .monitor import Untraced
 from .operations import Operations, emit_own
@@ -123,11 +123,13 @@ class VersionPort:
         async def deliver() -> None:
             async for event in stream:
                 try:
-                    if (fn := on_gap if isinstance(event, Gap) else handler) is None:
-                        version.log.warning("subscriber fell behind", missed=getattr(event, "missed", 0))
-                    elif is_pending(handling := version.call_plain(fn, event)):
-                        with Untraced(version.activities, "subscriber", event.type, version):
-                            await version.finish(handling)
+                    with Untraced(version.activities, "subscriber", event.type, version):
+                        if not isinstance(event, Gap):
+                            await version.call(handler, event)
+                        elif on_gap is not None:
+                            await version.call(on_gap, event)
+                        else:
+                            version.log.warning("subscriber fell behind", missed=event.missed)
                 except Exception as error:  # one bad event should not end the subscription
                     version.log.error("subscriber crashed", type=event.type, exception=trace(error))
 

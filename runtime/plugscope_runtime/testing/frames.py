@@ -1,11 +1,12 @@
 """Finds the user's line among the frames of the standard library, the event loop, the test runner and libraries."""
 
-import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
+
+from ..frames import suspended_frames as suspended_frames
 
 _PLUMBING = frozenset({"plugscope_runtime", "plugscope_pytest", "anyio", "trio", "outcome", *sys.stdlib_module_names})
 _LOOPS = ("asyncio.events", "asyncio.runners", "trio._core._run")
@@ -96,19 +97,3 @@ def running_frames() -> Iterator[FrameType]:
             return
         yield frame
         frame = frame.f_back
-
-
-def suspended_frames(waiting: Any) -> Iterator[FrameType]:
-    """A suspended coroutine's frames, innermost first."""
-    frames: list[FrameType] = []
-    while waiting is not None:
-        if type(waiting).__name__ in ("coroutine_wrapper", "async_generator_asend"):  # these have no attribute for it
-            waiting = gc.get_referents(waiting)[0]
-        for kind, link in ("cr", "cr_await"), ("gi", "gi_yieldfrom"), ("ag", "ag_await"):
-            if frame := getattr(waiting, f"{kind}_frame", None):
-                frames.append(frame)
-                waiting = getattr(waiting, link)
-                break
-        else:
-            break
-    return reversed(frames)

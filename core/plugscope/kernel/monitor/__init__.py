@@ -1,24 +1,18 @@
 """What is running, for which plugin, and since when: one record behind traces, deadlines and `inspect`.
 
 activity    that record
+monitor     what a Kernel's activities share
 deadlines   cancels what takes too long, with one timer for a Kernel
+stalls      notices a blocked event loop, with one thread
 telemetry   gives activities to OpenTelemetry, if the application has a provider
-frames      finds the line at which an activity is
+frames      finds the plugin and the line on a stack
 """
 
-from .activity import Activities, Activity, Monitor, Untraced, current_ids
-from .deadlines import Deadline
+from .activity import Activities, Activity, Untraced, current_ids
+from .monitor import Monitor
 from .telemetry import Attributes, Metric, Span, Telemetry
 
 __all__ = [
-    "Activities",
-    "Activity",
-    "Attributes",
-    "Deadline",
-    "Metric",
-    "Monitor",
-    "Span",
-    "Telemetry",
-    "Untraced",
+    "Activities", "Activity", "Attributes", "Metric", "Monitor", "Span", "Telemetry", "Untraced",
     "current_ids",
-]
+]  # fmt: skip

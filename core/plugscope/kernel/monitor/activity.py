@@ -2,69 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from math import inf
 from time import monotonic
-from typing import Any, Never, Protocol, Self
+from typing import Any, Self
 
 from plugscope_api import LocationRef
 from plugscope_api.deadlines import current_activity
-from plugscope_runtime import Gen, Scope, effect, subscope
-from plugscope_runtime.lowlevel import Latch, is_interruption, running_trio
+from plugscope_runtime.lowlevel import is_interruption
 
-from ..settings import Timeouts
-from .deadlines import Deadline, Timer
-from .frames import Stack, is_ours, is_plumbing, place, task_stack, thread_stack
-from .telemetry import Attributes, Metric, Span, Telemetry, has_provider
+from .deadlines import Deadline
+from .frames import Owner, Stack, line_in, task_stack, thread_stack
+from .monitor import Monitor
+from .telemetry import Attributes, Metric, Span, Telemetry
 
-_LOOK_SECONDS = 1
 _DURATION = Metric("plugscope.duration", "histogram", "s", "How long a round, setup, cleanup or async hook took.")
-
-
-class Owner(Protocol):
-    """A version of a plugin."""
-
-    id: str
-    revision: int
-
-    def wrote(self, file: str) -> bool: ...
-
-
-class Monitor:
-    """What a Kernel's activities share: the timer of their deadlines, and the application's telemetry."""
-
-    def __init__(self, timeouts: Timeouts) -> None:
-        self.timeouts = timeouts
-        self.timer = Timer()
-        self.telemetry: Telemetry | None = None
-        """None until the application is seen to have a provider."""
-        self.has_telemetry = Latch()
-        self.next_look = 0.0
-        trio = running_trio()
-        self.current_task: Callable[[], Any] = trio.lowlevel.current_task if trio else asyncio.current_task
-
-    @staticmethod
-    @effect
-    def open(timeouts: Timeouts) -> Gen[Monitor, Never, Scope]:
-        """A Monitor whose timer runs until the Scope closes."""
-        monitor = Monitor(timeouts)
-        (yield from subscope("deadlines")).spawn(monitor.timer.run)
-        return monitor
-
-    def look_for_telemetry(self) -> Telemetry | None:
-        """`telemetry`, after a look for a provider. That is too slow to do for every activity."""
-        self.next_look = monotonic() + _LOOK_SECONDS
-        if self.telemetry is None and has_provider():
-            self.telemetry = Telemetry()
-            self.has_telemetry.set()
-        return self.telemetry
-
-    def detach(self) -> None:
-        """Have the rest of this task be no part of the work that started it."""
-        current_activity.set(None)
-        if self.telemetry is not None:
-            self.telemetry.leave_trace()
 
 
 class Activities:
@@ -114,7 +66,7 @@ class Activity:
         if self.since > monitor.next_look:
             monitor.look_for_telemetry()
         telemetry = monitor.telemetry
-        self._span: Any = telemetry and self._begin_span(telemetry)
+        self._span: Any = None if telemetry is None else self._begin_span(telemetry)
         self._token: Any = current_activity.set(self)
         activities.running[self] = None
         return self
@@ -124,7 +76,7 @@ class Activity:
         current_activity.reset(self._token)
         if self._span is not None:
             self._end_span(error)
-        self.task = self.parent = self.version = self._token = self._span = None  # tasks that it started still see it
+        self.task = self.parent = self.version = self._token = None  # tasks that it started still see it
 
     def deadline(self, seconds: float | None) -> Deadline:
         """A block that is cancelled after so long, and then left quietly, as `anyio.move_on_after` is."""
@@ -139,18 +91,16 @@ class Activity:
 
     def all_ids(self) -> dict[str, str]:
         """Its `ids`, over those of the activities around it."""
-        ids = {name: id for each in [*self.chain()][::-1] for name, id in each.ids().items()}
+        ids = {name: id for each in [*self.chain()][::-1] or [self] for name, id in each.ids().items()}
         return {name: id for name, id in ids.items() if id is not None}
 
     def stack(self) -> Stack:
         """Where it waits."""
-        return (self.thread and thread_stack(self.thread)) or task_stack(self.task)
+        return thread_stack(self.thread) if self.thread else () if self.task is None else task_stack(self.task)
 
     def line(self) -> str | None:
-        """The innermost line of its plugin's own code; or else of any but plugscope's; or else of plugscope's."""
-        stack = [frame for frame in self.stack() if not is_plumbing(frame)]
-        own = (frame for frame in stack if self.version and self.version.wrote(frame.f_code.co_filename))
-        return next(map(place, (*own, *(frame for frame in stack if not is_ours(frame)), *stack)), None)
+        """The line at which it waits."""
+        return line_in(self.stack(), self.version)
 
     def ids(self) -> Mapping[str, str | None]:
         """What to search a log by for it, such as its session."""
@@ -186,7 +136,8 @@ class Activity:
             "plugscope.plugin.revision": version and version.revision,
             **self.conclude(telemetry, monotonic() - self.since, failure),
         }
-        telemetry.end(self._span, attributes, error)
+        span, self._span = self._span, None
+        telemetry.end(span, attributes, error)
 
 
 class Untraced(Activity):

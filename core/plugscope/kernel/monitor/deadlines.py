@@ -7,7 +7,7 @@ while the event loop is blocked or the process is stopped, nobody else's time is
 from __future__ import annotations
 
 from math import inf
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import anyio
 
@@ -53,34 +53,42 @@ class Timer:
 class Deadline:
     """A `with` block that is cancelled, and left quietly, once its activity has taken so many `seconds`.
 
-    Time that the activity spends waiting for a person is not counted. A block with no activity yet costs next to
-    nothing, and can `start` one after another.
+    Time that the activity spends waiting for a person is not counted.
     """
 
     __slots__ = ("_activity", "_counting", "_spent", "_stop", "_timer", "line", "seconds")
 
-    def __init__(self, timer: Timer, seconds: float, activity: Timed | None = None) -> None:
+    def __init__(self, timer: Timer, seconds: float, activity: Timed) -> None:
         self.seconds = seconds
         self.line: str | None = None
         """Where the work was when its time ran out."""
         self._timer = timer
         self._activity = activity
-        self._stop: anyio.CancelScope | None = None
+        self._spent, self._counting = 0.0, False
 
-    def start(self, activity: Timed) -> None:
-        """Give this activity the whole time. Call it in the block itself, outside any other cancel scope."""
-        self._activity, self._spent, self._counting = activity, 0.0, False
-        if self._stop is None and self.seconds < inf:
+    def __enter__(self) -> Self:
+        if self.seconds < inf:
             self._stop = cancel_scope().__enter__()
             timer = self._timer
             timer.deadlines[self] = None
             if timer.tick > _MAX_TICK or timer.tick > self.seconds / _TICKS:
                 timer.hurry(min(_MAX_TICK, self.seconds / _TICKS))
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        del self._activity  # which may hold this
+        if self.seconds == inf:
+            return False
+        del self._timer.deadlines[self]
+        return self._stop.__exit__(kind, error, traceback)
+
+    def restart(self) -> None:
+        """Give it the whole time again."""
+        self._spent, self._counting = 0.0, False
 
     def count(self, passed: float) -> float:
         """Take a tick's time off, if it was working at both ends of that. Returns how soon it needs the next."""
-        activity, stop = self._activity, self._stop
-        assert activity is not None and stop is not None
+        activity = self._activity
         if activity.overdue:
             return inf
         if activity.people:
@@ -90,16 +98,5 @@ class Deadline:
         self._counting = True
         if self._spent >= self.seconds:
             activity.overdue, self.line = True, activity.line()
-            stop.cancel()
+            self._stop.cancel()
         return min(_MAX_TICK, self.seconds / _TICKS)
-
-    def __enter__(self) -> Self:
-        if self._activity is not None:
-            self.start(self._activity)
-        return self
-
-    def __exit__(self, *exception: object) -> bool:
-        if self._stop is None:
-            return False
-        del self._timer.deadlines[self]
-        return self._stop.__exit__(*exception)  # type: ignore[arg-type]

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-import gc
 import sys
-from collections.abc import Sequence
-from types import FrameType
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from traceback import StackSummary
+from types import CodeType, FrameType
+from typing import Any, Protocol, TypeVar
 
+from plugscope_runtime.lowlevel import suspended_frames
+
+F = TypeVar("F", bound=Callable[..., Any])
 Stack = Sequence[FrameType]
 
 _PLUMBING = frozenset({"plugscope_runtime", "anyio", "trio", "outcome", *sys.stdlib_module_names})
 _OURS = frozenset({"plugscope", "plugscope_api"})
+_WAYS_IN: set[CodeType] = set()
+
+
+class Owner(Protocol):
+    """A version of a plugin."""
+
+    id: str
+    revision: int
+
+    def wrote(self, file: str) -> bool: ...
 
 
 def stack_from(frame: FrameType | None) -> Stack:
@@ -30,23 +44,36 @@ def thread_stack(thread: int) -> Stack:
 
 def task_stack(task: Any) -> Stack:
     """Where an asyncio or trio task waits. Of one that is running, only the outermost frame."""
-    stack, waiting = [], task.coro if hasattr(task, "coro") else task.get_coro()
-    while waiting is not None:
-        if type(waiting).__name__ in ("coroutine_wrapper", "async_generator_asend"):
-            waiting = gc.get_referents(waiting)[0]
-        for kind, link in ("cr", "cr_await"), ("gi", "gi_yieldfrom"), ("ag", "ag_await"):
-            if frame := getattr(waiting, f"{kind}_frame", None):
-                stack.append(frame)
-                waiting = getattr(waiting, link)
-                break
-        else:
-            break
-    return stack[::-1]
+    return suspended_frames(task.coro if hasattr(task, "coro") else task.get_coro())
 
 
-def place(frame: FrameType) -> str:
-    """A frame's file, line and function."""
-    return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_qualname}"
+def way_in(method: F) -> F:
+    """Mark the method of a version's through which its plugin's code is called."""
+    _WAYS_IN.add(method.__code__)
+    return method
+
+
+def entered(stack: Stack) -> tuple[Any, Stack] | None:
+    """The version that a stack last went into, and the frames inside that call."""
+    for depth, frame in enumerate(stack):
+        if frame.f_code in _WAYS_IN:
+            return frame.f_locals["self"], stack[:depth]
+    return None
+
+
+def line_in(stack: Stack, version: Owner | None = None) -> str | None:
+    """The innermost line of a plugin's own code; or else of any but plugscope's; or else of plugscope's."""
+    told = [frame for frame in stack if not is_plumbing(frame)]
+    own = [frame for frame in told if version and version.wrote(frame.f_code.co_filename)]
+    for frame in own or [*takewhile(lambda frame: not is_ours(frame), told)] or told:
+        return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_qualname}"
+    return None
+
+
+def outline(stack: Stack) -> str:
+    """The stack as a traceback has it."""
+    lines = StackSummary.extract((frame, frame.f_lineno or 0) for frame in reversed(stack)).format()
+    return "".join(["Stack (most recent call last):\n", *lines])
 
 
 def is_plumbing(frame: FrameType) -> bool:

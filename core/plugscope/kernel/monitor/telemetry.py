@@ -39,13 +39,11 @@ class Metric(NamedTuple):
     buckets: tuple[float, ...] = SECONDS
 
 
-def has_provider() -> bool:
-    """Whether the application has set up a provider of traces or metrics, which it cannot do without importing them."""
-    for signal, provider in ("trace", "get_tracer_provider"), ("metrics", "get_meter_provider"):
-        get = getattr(sys.modules.get(f"opentelemetry.{signal}"), provider, None)
-        if get is not None and not type(get()).__module__.startswith(f"opentelemetry.{signal}"):  # a proxy, or a no-op
-            return True
-    return False
+def has_provider(signal: Literal["trace", "metrics"]) -> bool:
+    """Whether the application has set up a provider, which it cannot do without importing that part of the API."""
+    api = f"opentelemetry.{signal}"
+    get = getattr(sys.modules.get(api), "get_tracer_provider" if signal == "trace" else "get_meter_provider", None)
+    return get is not None and not type(get()).__module__.startswith(api)  # the API's own are proxies and no-ops
 
 
 class Telemetry:
@@ -62,6 +60,11 @@ class Telemetry:
         self._meter = metrics.get_meter("plugscope", VERSION)
         self._headers = TraceContextTextMapPropagator()  # not the global one, since baggage may hold anything
         self._instruments: dict[str, Any] = {}
+
+    @property
+    def has_meter(self) -> bool:
+        """Whether what is recorded goes anywhere."""
+        return has_provider("metrics")
 
     def begin(self, span: Span) -> tuple[Any, Any]:
         """Start a span, and make it the current one. Give the result to `end`, in the same task."""

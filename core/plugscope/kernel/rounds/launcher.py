@@ -165,7 +165,7 @@ async def _set_up(launch: Launch) -> None:
     assert version.candidate.plugin is not None
     cleanup = await version.call(version.candidate.plugin.setup, launch.ctx)
     while is_pending(cleanup):  # an async setup that returns an Effect means it to be run
-        cleanup = await version.finish(cleanup)
+        cleanup = await version.call(lambda pending: pending, cleanup)
     if callable(cleanup):
         await version.call(version.scope.defer, cleanup)
     elif cleanup is not None and not isinstance(cleanup, Registered):

@@ -259,7 +259,7 @@ class Round:
             if (outcome := conclude(move, self._lineup)) is not None:
                 self.news[move.id] = outcome
             if old is not None and old is not new and old.state == "serving":
-                old.state = "retired"
+                old.retire()
                 retired.append(old)
             if new is not None:
                 self._sdk.worked(new.candidate, new.location)

@@ -10,7 +10,6 @@ from typing import Any
 
 import anyio
 from attrs import Factory, define
-from returns.result import Failure
 
 from plugscope.log import logger, trace
 from plugscope_api import (
@@ -19,10 +18,8 @@ from plugscope_api import (
     DuplicateId,
     HostClosed,
     Outcome,
-    PluginSettled,
     PluginStatus,
     Problem,
-    Waiting,
     implementation,
 )
 from plugscope_runtime import Fiber, Scope
@@ -34,8 +31,10 @@ from ..state.generation import Generation, Table
 from ..state.registry import Registry
 from ..state.version import with_dependants
 from ..state.work import Work
+from .inspector import Inspector
 from .launcher import Launcher
 from .lineup import Lineup
+from .reporting import RoundActivity
 from .round import Round
 
 
@@ -46,6 +45,8 @@ class Request:
     rescan: bool = False
     ids: set[str] | None = Factory(set)
     """The plugins whose outcomes are wanted, or None for all."""
+    trace: Mapping[str, str] = Factory(dict)
+    """The span of whoever asked first."""
     waited_for: bool = False
     result: dict[str, Outcome] | Exception = Factory(lambda: HostClosed("the Host closed before the round ended"))
     done: Latch = Factory(Latch)
@@ -103,15 +104,16 @@ class Rounds:
         self._next: Request | None = None
         self._writer: Fiber[None, Any] | None = None
         self._holding = self._failed_to_open = False
-        if registry.unmonitored:
-            registry.activities.monitor.timeouts = launcher.timeouts
-            scope.spawn(registry.activities.monitor.timer.run)
+        self._monitor = monitor = registry.activities.monitor
+        inspector = Inspector(registry, self._events, launcher.alive, self._statuses)
+        monitor.locations[inspector] = None
+        scope.defer(monitor.locations.pop, inspector)
         scope.defer(self._close)
 
     @implementation()
     async def list(self) -> builtins.list[PluginStatus]:
         """See `PluginOperations`."""
-        return self._lineup.statuses(self._selection.by_id.values(), self._registry.current) + self._selection.idle
+        return self._statuses()
 
     @implementation()
     async def problems(self) -> builtins.list[Problem]:
@@ -134,7 +136,7 @@ class Rounds:
             refused = Request()
             refused.done.set()
             return refused
-        request = self._next = self._next or Request()
+        request = self._next = self._next or Request(trace=self._monitor.trace_context())
         request.rescan |= rescan
         if ids is None:
             request.ids = None
@@ -156,6 +158,9 @@ class Rounds:
             else:
                 return
 
+    def _statuses(self) -> builtins.list[PluginStatus]:
+        return self._lineup.statuses(self._selection.by_id.values(), self._registry.current) + self._selection.idle
+
     def _hold(self, holding: bool) -> None:
         """Keep the Location from eviction, or cease to."""
         if holding != self._holding:
@@ -163,10 +168,12 @@ class Rounds:
             (self._work.hold if holding else self._work.release)()
 
     async def _write(self) -> None:
+        self._monitor.detach()
         while (request := self._next) is not None and not self._failed_to_open:
             self._next = None
             try:
-                request.result = await self._run(request)
+                with RoundActivity(self._registry.activities, self._events, request.trace) as activity:
+                    request.result = await self._run(request, activity)
             except Exception as error:
                 request.result = error
                 if isinstance(error, ConfigError | DuplicateId):
@@ -183,7 +190,7 @@ class Rounds:
         stranded = self._rejected is not None or not self._lineup.is_restartable(self._registry.current)
         self._hold(stranded and self._scan is not None)
 
-    async def _run(self, request: Request) -> dict[str, Outcome]:
+    async def _run(self, request: Request, activity: RoundActivity) -> dict[str, Outcome]:
         before, lineup = self._scan, self._lineup
         found = await self._look() if request.rescan or before is None else before
         selection = await self._sources.selector.select(found)
@@ -211,7 +218,7 @@ class Rounds:
             self._rejected = None
         elif self._rejected is not None:  # the embedder's change may have settled it
             self.request(rescan=True)
-        self._announce(round.news)
+        activity.announce(round.news)
         ids = [*selection.by_id, *round.news] if request.ids is None else request.ids
         return {id: outcome for id in ids if (outcome := round.news.get(id) or lineup.outcome(id)) is not None}
 
@@ -225,16 +232,6 @@ class Rounds:
             return await anyio.to_thread.run_sync(lambda: scan(self._sources.load_config(seen), seen))
         finally:
             self._sources.watcher.follow(self, seen, lambda: self.request(rescan=True))
-
-    def _announce(self, news: Mapping[str, Outcome]) -> None:
-        here = self._events.location
-        for id, result in news.items():
-            outcome: Any = result.failure() if isinstance(result, Failure) else result.unwrap()
-            if isinstance(result, Failure):
-                what = "plugin waiting" if isinstance(outcome, Waiting) else "plugin failed"
-                logger(plugin=id, location=str(here)).warning(what, reason=str(outcome))
-            if self._events.heard:
-                self._events.emit(PluginSettled(here, id, outcome))
 
     async def _close(self) -> None:
         self._sources.watcher.drop(self)

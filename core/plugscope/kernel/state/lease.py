@@ -7,8 +7,10 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from plugscope_api import HostClosed
+from plugscope_api.deadlines import current_activity
 from plugscope_runtime.lowlevel import Latch
 
+from ..monitor import Activity
 from .generation import Generation
 from .version import Version
 
@@ -23,7 +25,9 @@ class Lease:
     be kept open beside its successor.
     """
 
-    __slots__ = ("_token", "call", "expected", "gate", "generation", "held", "in_round", "parent", "versions")
+    __slots__ = (
+        "_token", "activity", "call", "expected", "gate", "generation", "held", "in_round", "parent", "versions"
+    )  # fmt: skip
 
     def __init__(
         self, gate: Gate, generation: Generation, parent: Lease | None = None, versions: Collection[Version] = ()
@@ -39,8 +43,9 @@ class Lease:
         """What an extension says that the work is part of, such as a tool call. Nested work inherits it."""
         self.in_round: bool = parent is not None and parent.in_round
         """Whether a round is waiting for this work, which therefore must not wait for the round."""
-        if versions:
-            gate.leases.add(self)
+        self.activity: Activity | None = current_activity.get()
+        """The work that holds it."""
+        gate.leases.add(self)
 
     def nested(self) -> Lease:
         """A lease on all that this one holds, for work in another task that may outlast it."""
@@ -52,15 +57,13 @@ class Lease:
         An exclusive plugin gives such work some time before it drains. Nothing is held back meanwhile.
         """
         before, self.expected = self.expected, versions
-        if versions:
-            self.gate.leases.add(self)
-        elif before:
+        if before and not versions:
             self.gate.check()
 
     def release(self) -> None:
         """Let go. Leaving the `with` block does this too."""
         if self.held:
-            self.held, self.call = False, None
+            self.held, self.call, self.activity = False, None, None
             self.gate.leave(self)
             self.generation.users.release()
 
@@ -86,7 +89,6 @@ class Gate:
 
     def __init__(self) -> None:
         self.leases: set[Lease] = set()
-        """Those that are running some version's code, or expect to."""
         self._draining: set[Version] = set()
         self._shut: set[Version] = set()
         self._changed = Latch()

@@ -12,7 +12,6 @@ from plugscope_runtime import uninterruptible, wait
 from plugscope_runtime.lowlevel import CountedScope
 
 from ..monitor import Activities, Monitor
-from ..settings import Timeouts
 from .builder import Builder, Draft, Prepare
 from .events import EVENTS, EventBus
 from .generation import AnyDomain, Generation, Table
@@ -27,9 +26,8 @@ Needs = Callable[[Generation], Collection[Version]]
 class Registry:
     """The `current` generation of a Location, and the old ones that work still holds."""
 
-    def __init__(self, events: EventBus, prepare: Prepare, monitor: Monitor | None = None) -> None:
-        self.activities = Activities(monitor or Monitor(Timeouts()), events.location)
-        self.unmonitored = monitor is None
+    def __init__(self, events: EventBus, prepare: Prepare, monitor: Monitor) -> None:
+        self.activities = Activities(monitor, events.location)
         self.current = Generation()
         self.current.users = CountedScope("generation 0")
         self.draft: Callable[[], tuple[Sequence[Version], Mapping[AnyDomain, Table]]] | None = None
@@ -87,12 +85,16 @@ class Registry:
         if not point.observes:
             self.require_guards()
         if handlers := generation.hooks.get(point):
-            generation.users.hold()
-            try:  # what a hook calls is nested work, and sees what the caller does
-                with Lease(self.gate, generation if parent is None else parent.generation, parent, versions):
-                    await run_hooks(point, handlers, event, self.activities, seconds)
+            seconds = self.activities.monitor.timeouts.hook if seconds is None else seconds
+            # What a hook calls is nested work, and sees what the caller does. The hooks' own generation is held too.
+            seen = generation if parent is None else parent.generation
+            own = None if seen is generation else Lease(self.gate, generation, parent)
+            try:
+                with Lease(self.gate, seen, parent, versions) as lease:
+                    await run_hooks(point, handlers, event, lease, self.activities, seconds)
             finally:
-                generation.users.release()
+                if own is not None:
+                    own.release()
         return event
 
     async def _enter(

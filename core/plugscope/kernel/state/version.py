@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextvars import copy_context
-from functools import cached_property
 from itertools import count
 from pathlib import Path
-from types import CoroutineType, coroutine
+from time import monotonic
+from types import CodeType, CoroutineType, coroutine
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
@@ -35,6 +35,7 @@ from plugscope_runtime.lowlevel import (
 
 from ..graphs import reachable
 from ..monitor import Activities, Activity, Untraced
+from ..monitor.frames import way_in
 from ..sources import Candidate
 from .events import EventBus, Stream
 
@@ -103,6 +104,13 @@ class Version:
     a service to.
     """
 
+    __slots__ = (  # an instance with this many attributes would have a whole dict of its own
+        "__weakref__", "_background", "_closed", "_context", "_deliveries", "_events", "_log", "_on_closed",
+        "_published", "_timeouts", "activities", "candidate", "crash", "dependants", "depth", "environment", "has_run",
+        "has_served", "hooks", "id", "location", "offers", "provided", "providers", "retired_at", "revision", "scope",
+        "setup", "state", "transforms", "users", "uses",
+    )  # fmt: skip
+
     def __init__(
         self,
         candidate: Candidate,
@@ -138,11 +146,13 @@ class Version:
         self.setup: Fiber[Any, Any] | None = None
         """The task of its setup, while that runs."""
         self.has_run = self.has_served = False
+        self.retired_at: float | None = None
         self.crash: BaseException | None = None
         """What ended one of its tasks."""
         self.users: CountedScope | None = None
         """Counts its users, from the first one on. Most versions never have any."""
 
+        self._log: FilteringBoundLogger | None = None
         self._events = events
         self._on_closed = on_closed
         self._context = copy_context()
@@ -151,10 +161,12 @@ class Version:
         self._deliveries: dict[Stream, Fiber[Any, Any]] = {}
         candidate.hold()
 
-    @cached_property
+    @property
     def log(self) -> FilteringBoundLogger:
         """A logger bound to the plugin and its Location."""
-        return logger(plugin=self.id, location=str(self.location))
+        if self._log is None:
+            self._log = logger(plugin=self.id, location=str(self.location))
+        return self._log
 
     @property
     def exclusive(self) -> bool:
@@ -167,26 +179,41 @@ class Version:
         return self.state in ("closing", "closed") or (self.users is not None and self.users.closing)
 
     def wrote(self, file: str) -> bool:
-        """Whether a source file is its plugin's own."""
+        """Whether a source file is its plugin's own, or the one that its plugin is defined in."""
         return (home := self.candidate.home) is not None and Path(file).is_relative_to(home)
 
+    def defined(self, code: CodeType) -> bool:
+        """Whether a function is its plugin's for certain. An SDK plugin may share its file with the application."""
+        setup = getattr(self.candidate.plugin, "setup", None)
+        is_own = self.candidate.origin == "external" or code.co_qualname.startswith(f"{name_of(setup)}.")
+        return is_own and self.wrote(code.co_filename)
+
+    @way_in
     @coroutine
-    def call(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Generator[Any, Any, Any]:
+    def call(
+        self,
+        fn: Callable[..., Any],
+        *args: Any,
+        scope: Scope | None = None,
+        before_waiting: Callable[[Version], None] | None = None,
+    ) -> Generator[Any, Any, Any]:
         """Run a plain, coroutine or generator function of the plugin's, with its services and Scope, not the caller's.
 
-        Every setup, transform, hook, handler and tool is called from here, or from `call_plain`.
+        Every setup, transform, hook, handler and tool is called from here.
+        `before_waiting` is called once the function turns out not to be plain, before any of it has run.
         """
         token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
         dropped_before = last_dropped.get()
         try:
             result = fn(*args)
-            if type(result) is CoroutineType:
-                result = yield from result  # type: ignore[misc]
-            elif result is not None and is_pending(result):
-                result = yield from steps(result)
+            if result is not None and (type(result) is CoroutineType or is_pending(result)):
+                if before_waiting is not None:
+                    before_waiting(self)
+                result = yield from result if type(result) is CoroutineType else steps(result)  # type: ignore[misc]
         except (SystemExit, asyncio.CancelledError) as error:
-            self._refuse(error)
-            raise
+            if is_interruption(error) and is_being_cancelled():
+                raise
+            raise PluginDefect(f"{self.id} raised {error!r}") from error  # it would stop the host, or pass for a cancel
         finally:
             ambient.reset(token)
             if (dropped := last_dropped.get()) is not dropped_before:
@@ -197,24 +224,13 @@ class Version:
 
     def call_plain(self, fn: Callable[..., Any], *args: Any, scope: Scope | None = None) -> Any:
         """As `call`, from code that cannot suspend. What `fn` returns is given as it is, though it has yet to run."""
-        token = set_ambient(self.environment if scope is None else Environment(self.environment.services, scope))
-        dropped_before = last_dropped.get()
-        try:  # not through `call`, since a generator would be half the cost of a plain hook
-            result = fn(*args)
-        except (SystemExit, asyncio.CancelledError) as error:
-            self._refuse(error)
-            raise
-        finally:
-            ambient.reset(token)
-            if (dropped := last_dropped.get()) is not dropped_before:
-                last_dropped.set(dropped_before)
-        if dropped is not dropped_before and dropped is not None:
-            raise dropped
-        return result
+        returned = []
+        next(self.call(lambda: returned.append(fn(*args)), scope=scope), None)
+        return returned[0]
 
-    def finish(self, pending: object) -> Any:
-        """Run what a function of the plugin's returned, if that `is_pending`."""
-        return self.call(_itself, pending)
+    def retire(self) -> None:
+        """Cease to serve."""
+        self.state, self.retired_at = "retired", monotonic()
 
     def hold(self) -> None:
         """Count one more user."""
@@ -289,11 +305,6 @@ class Version:
             provider.release()
         return errors
 
-    def _refuse(self, error: BaseException) -> None:
-        """Raise a defect in place of what would stop the host, or pass for a cancellation."""
-        if not (is_interruption(error) and is_being_cancelled()):
-            raise PluginDefect(f"{self.id} raised {error!r}") from error
-
     def _count_users(self) -> CountedScope:
         users = CountedScope(f"the users of {self.id}")
         users.defer(lambda: None if self.state == "closed" else self._close_unused())
@@ -349,10 +360,6 @@ def with_dependants(versions: Iterable[Version]) -> list[Version]:
     """These versions and all that depend on them, in an order for closing: each before its providers."""
     found = reachable(versions, lambda version: reversed(version.dependants))
     return sorted(found, key=lambda version: -version.depth)
-
-
-def _itself(pending: object) -> object:
-    return pending
 
 
 async def _ended(fibers: list[Fiber[Any, Any]], seconds: float) -> None:

@@ -11,8 +11,9 @@ import anyio
 
 from plugscope_api import HostClosed
 from plugscope_runtime import Fiber, Scope
-from plugscope_runtime.lowlevel import CountedScope, Latch, cancel_scope, run_in
+from plugscope_runtime.lowlevel import CountedScope, Latch, cancel_scope, name_of, run_in
 
+from ..monitor import Untraced
 from .lease import current_lease
 from .registry import Registry
 
@@ -61,11 +62,17 @@ class Work:
         """`hold` for a `with` block."""
         return _Holding(self)
 
-    async def run(self, fn: Callable[..., Awaitable[A]], /, *args: Any) -> A:
-        """Run `fn` in the caller's task. If it outlasts the Host's grace period, it is cancelled with HostClosed."""
+    async def run(self, fn: Callable[..., Awaitable[A]], /, *args: Any, name: str | None = None) -> A:
+        """Run `fn` in the caller's task. If it outlasts the Host's grace period, it is cancelled with HostClosed.
+
+        `name` is that of the operation, for `inspect`. Without one, `fn` must show itself, as hooks do.
+        """
         with self._admit() as stop:
             try:
-                return await fn(*args)
+                if name is None:
+                    return await fn(*args)
+                with Untraced(self._registry.activities, "operation", name):
+                    return await fn(*args)
             finally:
                 self._dismiss(stop)
         raise HostClosed("the Host closed before this work ended, so it was cancelled")
@@ -81,7 +88,8 @@ class Work:
             current_lease.set(None)
             with stop:
                 try:
-                    await fn(*args)
+                    with Untraced(self._registry.activities, "task", name_of(fn)):
+                        await fn(*args)
                 finally:
                     self._dismiss(stop)
 
