@@ -15,6 +15,7 @@ from attrs import frozen
 from structlog.testing import capture_logs
 
 from plugscope import Host, Kernel, Timeouts
+from plugscope.testing import advance
 from plugscope_api import (
     Blocked,
     Denied,
@@ -176,7 +177,7 @@ async def test_an_evicted_location_keeps_no_task_and_none_of_its_plugins_memory(
         await ctx.hook(INCOMING, lambda message: memory and None)
         await ctx.event.subscribe(Event, lambda event: memory and None)
         await ctx.domain(JOBS).transform(lambda jobs: jobs.add(Job("job", lambda: memory and None)))
-        await ctx.background(anyio.sleep_forever)
+        await ctx.background(anyio.Event().wait)
 
     async def cycle(workspace):
         here = await kernel.location(tmp_path, workspace=workspace)
@@ -195,6 +196,7 @@ async def test_an_evicted_location_keeps_no_task_and_none_of_its_plugins_memory(
         handles += [await cycle(f"w{n}") for n in range(5)]
         await anyio.wait_all_tasks_blocked()
         assert (len(anyio.get_running_tasks()), str(kernel.snapshot())) == (tasks, tree)
+        await advance(11)  # asyncio keeps a cancelled timer, and its ContextVars, while an earlier one is pending
         await until_collected(lambda: not held)
 
 

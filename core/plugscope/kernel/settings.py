@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from attrs import Factory, field, frozen
+from attrs import Attribute, Factory, field, frozen
 
 from plugscope_api import SECRET
 
 VERSION = "0.1.0"
 """plugscope's version."""
+
+
+def _above_zero(_: object, attribute: Attribute[float], given: object) -> None:
+    if not (isinstance(given, int | float) and given > 0):
+        raise ValueError(f"`{attribute.name}` is a number of seconds above 0, or math.inf for no limit, not {given!r}")
 
 
 @frozen(kw_only=True)
@@ -34,11 +39,11 @@ class Timeouts:
     """For running work to end by itself when the Kernel closes."""
     idle: float = 900
     """Before an unused Location is evicted."""
-    hook: float = 300
+    hook: float = field(default=300, validator=_above_zero)
     """For an async hook. Time spent waiting for a person does not count."""
-    tool: float = 1800
+    tool: float = field(default=1800, validator=_above_zero)
     """For a tool call, unless its Tool says otherwise. Time spent waiting for a person does not count."""
-    stall: float = 1
+    stall: float = field(default=1, validator=_above_zero)
     """Before a blocked event loop is reported. With `math.inf` it is not watched, and no thread is started."""
     claim: float = 15
     """For a worker to renew its claim on a turn, before another may take the turn over."""
