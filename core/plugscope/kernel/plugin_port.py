@@ -119,6 +119,7 @@ class VersionPort:
 
     async def subscribe(self, kind: Any, handler: Callback, on_gap: Callback | None, line: Line) -> Registration:
         version, stream = self._version, await self._listen(kind, line)
+        stream.has_handler = True
 
         async def deliver() -> None:
             async for event in stream:

@@ -17,7 +17,7 @@ VERSION = "0.1.0"
 """plugscope's version."""
 
 
-def _above_zero(_: object, attribute: Attribute[float], given: object) -> None:
+def _above_zero(_: object, attribute: Attribute[Any], given: object) -> None:
     if not (isinstance(given, int | float) and given > 0):
         raise ValueError(f"`{attribute.name}` is a number of seconds above 0, or math.inf for no limit, not {given!r}")
 
