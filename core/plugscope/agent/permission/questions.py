@@ -69,19 +69,31 @@ class Questions:
         await write_and_emit(self._database, events, statements, lambda _: [PermissionAsked(events.location, question)])
 
     async def list(
-        self, naming: Collection[str], session_id: str | None, after: str | None, limit: int | None
+        self,
+        naming: Collection[str],
+        session_id: str | None,
+        after: str | None,
+        limit: int | None,
+        *,
+        tool: str | None = None,
+        owner: str | None = None,
     ) -> builtins.list[Question]:
         """Oldest first. With `naming`, those that hold none of these strings may be left out, which saves decoding."""
+        page = _PAGE if limit is None or tool else min(limit, _PAGE)
         texts = [*map(to_json, naming)] if len(naming) <= _MAX_NAMED else []
         holds = " OR ".join(["replace(record, ?, '') <> record"] * len(texts)) or "1 = 1"
         select, values = f"{_WAITING} AND ({holds})", [self._location, *texts]
         if session_id is not None:
             select, values = f"{select} AND session_id = ?", [*values, session_id]
-        select = f"{select} AND id > ? ORDER BY id LIMIT {_PAGE}"
+        if owner is not None:
+            select = f"{select} AND (SELECT owner FROM plugscope_sessions AS its WHERE its.id = session_id) = ?"
+            values.append(owner)
+        select = f"{select} AND id > ? ORDER BY id LIMIT {page}"
         found: builtins.list[Question] = []
         while limit is None or len(found) < limit:
-            found += _living(rows := await self._database.read(select, *values, after or ""))
-            if len(rows) < _PAGE:
+            rows = await self._database.read(select, *values, after or "")
+            found += [question for question in _living(rows) if tool in (None, question.tool)]
+            if len(rows) < page:
                 break
             after = rows[-1][0]
         return found[:limit]

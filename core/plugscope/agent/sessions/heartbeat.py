@@ -30,7 +30,7 @@ class Heartbeat:
         self._claims: set[Claim] = set()
         self._notified: set[Claim] = set()
         self._renewing: set[Claim] = set()
-        self._wanted, self._news = Latch(), Latch()
+        self._wanted, self._news, self._idle = Latch(), Latch(), Latch()
         scope.spawn(self._beat)
 
     def watch(self, claim: Claim) -> ExitStack:
@@ -40,12 +40,23 @@ class Heartbeat:
         self._claims.add(claim)
         self._wanted.set()
         block = ExitStack()  # a @contextmanager would assign to a frozen error that passed through
-        block.callback(self._claims.remove, claim)
+        block.callback(self._forget, claim)
         block.callback(self._database.notifier.remove, claim.turn.id, hear)
         return block
 
     def __len__(self) -> int:
         return len(self._claims)
+
+    async def idle(self) -> None:
+        """Return when no turn runs or is queued here."""
+        while self._claims:
+            await self._idle.wait()
+
+    def _forget(self, claim: Claim) -> None:
+        self._claims.remove(claim)
+        if not self._claims:
+            idle, self._idle = self._idle, Latch()
+            idle.set()
 
     def _hear(self, claim: Claim) -> None:
         self._notified.add(claim)

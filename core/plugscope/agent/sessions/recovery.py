@@ -6,9 +6,9 @@ from contextlib import suppress
 from math import inf
 from typing import Never
 
-from plugscope.kernel import Locations, Work, logger, trace
+from plugscope.kernel import Locations, Work, location_from_key, logger, trace
 from plugscope.store import Database, location_key
-from plugscope_api import ConfigError, DuplicateId, HostClosed, SessionOperations, StoreError
+from plugscope_api import ConfigError, DuplicateId, HostClosed, LocationRef, SessionOperations, StoreError
 from plugscope_runtime import Gen, Need, Scope, effect, layer, need, subscope
 
 from ..holders import NEVER, UNCLAIMED
@@ -52,8 +52,9 @@ class Recovery:
         try:
             while self._again[key]:
                 self._again[key] = False
-                ref = next((ref for ref in self._locations.refs() if location_key(ref) == key), None)
-                if ref is not None:
+                if self._open is not None and self._find(key) is None:
+                    await self._open(location_from_key(key))
+                if (ref := self._find(key)) is not None:
                     services = await self._locations.services(ref)
                     await services[Work].run(services[SessionOperations].queue.sweep)
         except (ConfigError, DuplicateId, HostClosed, StoreError):  # each is reported to whoever uses the Location
@@ -62,6 +63,9 @@ class Recovery:
             logger(location=key).error("turns were not recovered", exception=trace(defect))
         finally:
             del self._again[key]
+
+    def _find(self, key: str) -> LocationRef | None:
+        return next((ref for ref in self._locations.refs() if location_key(ref) == key), None)
 
 
 @effect

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 from typing import Annotated
 
 from attrs import frozen
 from msgspec import Meta
 
+from plugscope.kernel import Registry
 from plugscope_api import (
     AGENTS,
     Agent,
     Context,
     ModelError,
     Plugin,
+    Session,
     SessionError,
     Tool,
     ToolCall,
@@ -23,12 +26,13 @@ from plugscope_api import (
 )
 from plugscope_api.lowlevel import suggest
 
-MAX_DEPTH = 3
+from ...config import config_in
 
 _UNFINISHED = {
     "steps": "it reached its step limit",
     "length": "its reply reached the model's output limit",
     "refusal": "its model refused",
+    "rejected": "the user refused one of its calls",
 }
 
 
@@ -41,22 +45,31 @@ class Delegate:
 
 @Plugin.define("plugscope.tool.subagent")
 async def plugin(ctx: Context) -> None:
+    registry = ctx.service(Registry)
+
     async def delegate(input: Delegate, call: ToolCall) -> ToolResult:
-        if len(call.origin.ancestors) >= MAX_DEPTH:
-            raise ToolError(f"Subagents may be nested only {MAX_DEPTH} deep. Do this task yourself.")
+        if len(call.origin.ancestors) >= (deepest := config_in(registry.current).subagent_depth):
+            raise ToolError(f"Subagents may be nested only {deepest} deep. Do this task yourself.")
         agent = await ctx.agent.get(input.agent)
         if agent is None or agent.mode == "primary":
             names = [each.id for each in _offered(await ctx.agent.list())]
             raise ToolError(f"There is no subagent {input.agent!r}.{suggest(input.agent, names)}")
         try:
-            # Made during a call, it is a child of the call's session, and bound by its rules and agents.
-            child = await ctx.session.create(agent=agent.id, title=input.description or None)
+            child = await child_for(call, agent, input.description)
             call.progress(f"Started {agent.id}", session_id=child.id)
-            reply = await ctx.session.prompt(child.id, input.prompt)
+            reply = await ctx.session.prompt(child.id, input.prompt, key=call.id)
         except (SessionError, ModelError) as error:
             raise ToolError(f"The subagent {agent.id} did not finish: {error}") from error
         note = f"\n[The subagent did not finish: {_UNFINISHED[reply.finish]}.]" if reply.finish != "stop" else ""
         return ToolResult((reply.text or "[The subagent said nothing.]") + note, metadata={"session_id": child.id})
+
+    async def child_for(call: ToolCall, agent: Agent, title: str) -> Session:
+        """The one that the call made before it was suspended, or else a new one, which its session's rules bind."""
+        mark, parent = {"call": f"{call.message_id}/{call.id}"}, await ctx.session.get(call.session_id or "")
+        if parent and (made := await ctx.session.list(parent_id=parent.id, metadata=mark)):
+            return made[0]
+        metadata = {**(parent.metadata if parent else {}), **mark}
+        return await ctx.session.create(agent=agent.id, title=title or None, metadata=metadata)
 
     def add(tools: ToolEditor) -> None:
         listed = "".join(f"\n- {each.id}: {each.description}" for each in _offered(tools.read(AGENTS).values()))
@@ -67,6 +80,8 @@ async def plugin(ctx: Context) -> None:
             execute=delegate,
             resources=lambda input: [input.agent],
             codemode=False,
+            resumable=True,
+            timeout=inf,  # each of its steps and calls has a deadline
         )
         tools.add(tool)
 
