@@ -46,7 +46,7 @@ async def work(folder, store, report):
     async def answer_all():
         while True:
             for question in await here.permission.list():
-                note("asked")
+                note("asked", question.tool, *question.input.values())
                 await here.permission.reply(question.id, "reject" if question.tool == "wipe" else "once", message="no")
             await anyio.sleep(0.005)
 

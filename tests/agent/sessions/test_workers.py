@@ -30,14 +30,16 @@ async def test_queued_prompts_pass_to_a_live_worker_unasked(tmp_path, shared_sto
 
 async def test_a_worker_is_told_of_a_location_that_it_has_not_opened(tmp_path, shared_store):
     async def open_it(ref):
+        await opened.wait()
         await host.location(ref.directory, workspace=ref.workspace)
 
-    ran = []
+    ran, opened = [], anyio.Event()
     async with desk(tmp_path, shared_store, print, recover=False) as (first, _):
         acme = await first.location(tmp_path, workspace="acme")
         await suspended(acme, refund(5))
         await acme.permission.reply((await acme.permission.list())[0].id, "once")
     async with desk(tmp_path, shared_store, ran.append, recover=open_it) as (host, _):
+        opened.set()
         await until(lambda: ran)
 
 

@@ -35,7 +35,7 @@ class Recovery:
     async def watch(self) -> None:
         """Run for as long as the Host does."""
         worker = self._worker
-        await worker.looked_for(inf)  # nothing opens the store before a Location does
+        await worker.looked_for(worker.patience if self._open else inf)  # a Location's start is the first news
         worker.database.notifier.add(UNCLAIMED, worker.look)
         self._scope.defer(worker.database.notifier.remove, UNCLAIMED, worker.look)
         while not worker.draining:
