@@ -10,10 +10,21 @@ from textwrap import dedent
 from typing import Any, TypedDict, Unpack, overload
 
 from attrs import define, field
+from typing_extensions import TypeVar
 
 from plugscope import Extension, Host, Kernel, Location, Timeouts
 from plugscope.kernel import CommonOptions
-from plugscope_api import BaseContext, BaseHandle, Plugin, PluginClosed, PluginDegraded, PluginStatus, Reply, Waiting
+from plugscope_api import (
+    BaseContext,
+    BaseHandle,
+    Plugin,
+    PluginClosed,
+    PluginDegraded,
+    PluginStatus,
+    PromptOptions,
+    Reply,
+    Waiting,
+)
 from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Layer
 from plugscope_runtime.testing import Recorder
@@ -26,6 +37,7 @@ from .hooks import event_for, point_named
 from .scripted import Approver, ScriptedModel
 from .sources import plugins_at
 
+Out = TypeVar("Out", default=Any)
 Source = Plugin[Any] | str | os.PathLike[str]
 Crashes = list[tuple[str, BaseException]]
 
@@ -120,10 +132,13 @@ class Kit(KernelKit):
         point = point_named(hook)
         return await self.here.fire(point, event_for(point, fields, self.directory))
 
-    async def prompt(self, text: str, *, agent: str | None = None, caller: Any = None) -> Reply:
-        """Run one turn in a new session."""
-        session = await self.here.session.create(agent=agent)
-        return await self.here.session.prompt(session.id, text, caller=caller)
+    async def prompt(
+        self, text: str, *, output: type[Out] | Mapping[str, Any] | None = None, **options: Unpack[PromptOptions]
+    ) -> Reply[Out]:
+        """Run one turn in a new session. It takes the options of `session.prompt`."""
+        session = await self.here.session.create(agent=options.pop("agent", None))
+        reply: Reply[Out] = await self.here.session.prompt(session.id, text, output=output, **options)
+        return reply
 
 
 def is_for_a_host(options: KernelKitOptions) -> bool:

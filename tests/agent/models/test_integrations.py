@@ -1,5 +1,6 @@
 """Credentials: where they come from, who sees them, and how they are refreshed."""
 
+import json
 import time
 import traceback
 
@@ -19,6 +20,7 @@ from plugscope_api import (
 )
 from tests.agent.models.asking import ask, served
 from tests.agent.models.loopback import Loopback, refuses, says
+from tests.postgres import run_sql
 from tests.support import opened, until
 
 
@@ -180,3 +182,37 @@ async def test_when_refreshing_fails_the_token_serves_until_it_expires(tmp_path)
                 await ask(here)
         assert "token-0" not in "".join(traceback.format_exception(raised.value))
         assert server.requests == []
+
+
+@pytest.mark.parametrize("user_config", [False, True])
+async def test_a_key_stays_in_its_directory_unless_the_host_is_one_users(tmp_path, user_config):
+    first, second = tmp_path / "a", tmp_path / "b"
+    first.mkdir()
+    second.mkdir()
+    with Loopback() as server:
+        options = {"config": server.config(), "store": tmp_path / "store.db"}
+        async with opened(first, **options, user_config=user_config) as (_, a):
+            await a.integration.connect("local", "key-of-a")
+        async with opened(first, **options, user_config=user_config) as (host, a):
+            for each in (a, await host.location(second)):
+                await ask(each)
+        async with opened(first, **options, user_config=not user_config) as (_, a):
+            await ask(a)
+    assert keys(server) == ["key-of-a", "key-of-a" if user_config else "", ""]
+
+
+async def test_a_key_that_format_1_stored_serves_its_user_and_a_stores_only_project_but_no_other(tmp_path):
+    store, other = tmp_path / "store.db", tmp_path / "other"
+    other.mkdir()
+    stored = {"method": None, "credential": {"secret": "old-key", "expires": None, "data": {}, "bearer": False}}
+    row = f"""'plugscope credentials', '', '["credential", null, "local"]', '{json.dumps(stored)}'"""
+    with Loopback() as server:
+        async with opened(tmp_path, config=server.config(), store=store) as (host, here):
+            run_sql(store, f"INSERT INTO plugscope_values (plugin, view, key, value) VALUES ({row})")
+            for each in (here, await host.location(other)):
+                await ask(each)
+        async with opened(other, config=server.config(), store=store, user_config=True) as (_, here):
+            await ask(here)
+            await here.integration.disconnect("local")
+            await ask(here)
+    assert keys(server) == ["old-key", "", "old-key", ""]

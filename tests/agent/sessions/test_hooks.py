@@ -4,19 +4,23 @@ from attrs import evolve
 
 from plugscope import Timeouts
 from plugscope_api import (
+    Budget,
+    BudgetExceeded,
     ContextOverflow,
     Image,
+    Message,
     ModelError,
     ModelReply,
     Plugin,
     SessionError,
     Text,
     Tool,
+    ToolSpec,
     Usage,
 )
 from tests.agent.models.asking import served
 from tests.agent.models.loopback import PROTOCOLS, says
-from tests.agent.sessions.fakes import Fake, agents, hooking, results, statuses, texts, use
+from tests.agent.sessions.fakes import Fake, Gate, agents, hooking, results, statuses, texts, use
 from tests.support import giving, opened, saying
 
 
@@ -263,3 +267,102 @@ async def test_a_call_to_a_withheld_tool_settles_like_any_other_though_an_observ
         with anyio.fail_after(10):
             await here.session.prompt((await here.session.create()).id, "Go")
     assert settled == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    "rename", [lambda spec: evolve(spec, id="Speak"), lambda spec: ToolSpec("Speak", spec.description, spec.input)]
+)
+async def test_a_renamed_tool_is_called_by_its_new_name_alone_and_under_its_own_rules(tmp_path, rename):
+    def edit(event):
+        event.tools = [rename(spec) if spec.id == "say" else spec for spec in event.tools]
+
+    asked, model = [], Fake([use("Speak")], [use("say")])
+    options = {"config": {"permission": {"say": "ask"}}, "ask": lambda question: asked.append(question.tool) or "once"}
+    async with opened(tmp_path, model.plugin, giving(saying("hi")), hooking("context", edit), **options) as (_, here):
+        await here.session.prompt((await here.session.create()).id, "go")
+    called = [(result.tool, result.status) for result in results(model.requests[2].messages)]
+    assert (called, asked) == ([("Speak", "completed"), ("say", "unknown")], ["say"])
+
+
+@pytest.mark.parametrize("name", ["generate", "compaction"])
+async def test_tools_that_a_hook_shows_outside_a_step_are_sent_and_never_run(tmp_path, name):
+    def show(event):
+        event.tools = [*event.tools, ToolSpec("hold", "", {"type": "object"})]
+
+    gate, model = Gate(), Fake("first", [Text("words"), use("hold")])
+    async with opened(tmp_path, model.plugin, giving(gate.tool), hooking(name, show)) as (_, here):
+        session = await here.session.create()
+        await here.session.prompt(session.id, "go")
+        reply = await (here.session.generate("aside") if name == "generate" else here.session.compact(session.id))
+    assert (reply.text, [spec.id for spec in model.requests[1].tools], gate.runs) == ("words", ["hold"], 0)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_wrong_value_in_an_event_names_its_field_and_its_plugin(tmp_path, anyio_backend):
+    cases = [
+        ("context", lambda event: event.system.append({"type": "text"}), r"event.system\[\] must be str, not dict"),
+        ("context", lambda event: setattr(event, "system", "text"), "event.system must be list"),
+        ("context", lambda event: event.messages.append("hi"), r"event.messages\[\] must be Message"),
+        ("context", lambda event: event.messages.append(Message("user", ("hi",))), r"parts\[\] must be Text or"),
+        ("request", lambda event: setattr(event, "tools", ["say"]), r"event.tools\[\] must be ToolSpec"),
+        ("request", lambda event: event.options.update(a={"b": [len]}), r"event.options\['a'\]\['b'\]"),
+        ("prompt", lambda event: setattr(event, "text", None), "event.text must be str"),
+        ("title", lambda event: setattr(event, "title", 1), "event.title must be str or None"),
+        ("model.request", lambda event: event.headers.update(n=1), "event.headers"),
+        ("idle", lambda event: setattr(event, "message", True), "event.message"),
+    ]
+    bystander = hooking("request", lambda event: None, id="test.bystander")
+    async with opened(tmp_path, Fake().plugin, bystander) as (host, here):
+        for name, hook, why in cases:
+            await host.register(hooking(name, hook))
+            with pytest.raises(TypeError, match=why) as raised:
+                await here.session.prompt((await here.session.create()).id, "go")
+            assert raised.value.__notes__ == [f"in the session.{name} hook of test.hook"]
+
+
+def keep_going(event):
+    if "FINISHED" not in event.text:
+        event.message = "Keep going."
+
+
+async def test_an_idle_hook_keeps_one_turn_going_with_words_that_are_not_the_users(tmp_path):
+    prompts = []
+    noting = hooking("prompt", lambda event: prompts.append(event.text), id="test.prompts")
+    model = Fake("a start", [use("say")], "FINISHED")
+    async with opened(tmp_path, model.plugin, giving(saying("hi")), hooking("idle", keep_going), noting) as (_, here):
+        session = await here.session.create()
+        reply = await here.session.prompt(session.id, "go")
+        told = [(each.text, each.synthetic) for each in await here.session.messages(session.id) if each.role == "user"]
+        assert await statuses(here, session) == (["completed"], ["completed"])
+    assert (reply.text, reply.steps, reply.finish, prompts) == ("FINISHED", 3, "stop", ["go"])
+    assert told == [("go", False), ("Keep going.", True)]
+
+
+async def test_an_idle_hook_is_bounded_by_the_step_limit_and_the_budget(tmp_path):
+    model = Fake(*[ModelReply((Text("more"),), Usage(10))] * 9)
+    async with opened(tmp_path, model.plugin, hooking("idle", keep_going), agents(build={"steps": 3})) as (_, here):
+        session = await here.session.create()
+        assert (await here.session.prompt(session.id, "go")).finish == "steps"
+        assert texts(await here.session.messages(session.id))[-1] == "more"
+        with pytest.raises(BudgetExceeded):
+            await here.session.prompt(session.id, "go", budget=Budget(tokens=20))
+    assert len(model.requests) == 5
+
+
+async def test_an_idle_hook_gives_way_to_a_waiting_prompt_and_may_wake_the_turn(tmp_path):
+    async def queue_another(request):
+        await here.session.send(session.id, "second")
+        return "one"
+
+    async def wake(event):
+        seen.append(event.text)
+        if event.text == "two":
+            await here.session.wake(event.session_id, "And?")
+
+    seen = []
+    async with opened(tmp_path, Fake(queue_another, "two", "three").plugin, hooking("idle", wake)) as (_, here):
+        session = await here.session.create()
+        assert (await here.session.prompt(session.id, "first")).text == "one"
+        second = (await here.session.turns(session.id))[1]
+        assert (await here.session.wait(session.id, second.id)).text == "three"
+    assert seen == ["two", "three"]
