@@ -9,8 +9,8 @@ from contextvars import copy_context
 import anyio
 import pytest
 
-from plugscope.testing import Kit, calls, swap
-from plugscope_api import Context, Denied, ModelError, Plugin, RateLimited, Reject, Tool, ToolError
+from plugscope.testing import Kit, answers, calls, swap
+from plugscope_api import Context, Denied, ModelError, OutputError, Plugin, RateLimited, Reject, Tool, ToolError
 from plugscope_api.surface import Attached
 from plugscope_runtime import Scope, effect, layer
 from plugscope_runtime.tasks import running_trio
@@ -239,3 +239,11 @@ async def test_a_crash_that_the_host_only_logs_fails_the_test(where):
     with pytest.raises(AssertionError, match="(?s)test.plugin crashed.*ZeroDivisionError"):
         async with Kit.open(running(setup)) as kit:
             await kit.advance(0)
+
+
+async def test_a_script_gives_typed_answers_and_says_its_last_step_again_when_asked_for_more():
+    async with Kit.open() as kit:
+        kit.model.script(calls("glob", {"pattern": "*"}), answers(["a"]), answers([1, 2]))
+        assert (await kit.prompt("go", output=list[int])).output == [1, 2]
+        with pytest.raises(OutputError, match="3 answers"):
+            await kit.prompt("go", output=list[bool])

@@ -101,6 +101,7 @@ class _Asyncio(_Time):
         super().__init__(loop.time)
         self._loop = loop
         loop.time = self.current_time
+        loop._clock_resolution = 0  # or it runs a timer a little early, which anyio sets again, for ever
 
     @classmethod
     def of(cls) -> "_Asyncio":

@@ -1,12 +1,13 @@
 """Builds a built-in hook's event from the few fields that a test cares about."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from plugscope_api import Context, HookPoint, Model, Origin, Provider
+from plugscope_api import Context, HookPoint, Model, Origin, Provider, Usage
 from plugscope_api.lowlevel import suggest, surfaces_of
 
 from .scripted import MODEL
@@ -28,7 +29,7 @@ def event_for(point: HookPoint[Any], given: Mapping[str, Any], directory: Path) 
     for name in given.keys() - names:
         raise TypeError(f"{point.event.__name__} has no field {name!r}.{suggest(name, names)}")
     usual: dict[str, Any] = {
-        **dict.fromkeys((*_ON_BEHALF, "parent_id", "result", "message", "title", "base_url")),
+        **dict.fromkeys((*_ON_BEHALF, "parent_id", "result", "message", "title", "base_url", "reply")),
         **{name: {} for name in ("input", "options", "headers", "body", "env")},
         **{name: [] for name in ("attachments", "system", "messages", "tools")},
         **dict.fromkeys(("id", "call_id"), "call_1"),
@@ -38,9 +39,13 @@ def event_for(point: HookPoint[Any], given: Mapping[str, Any], directory: Path) 
         "cwd": directory,
         "shell": "/bin/sh",
         "timeout": 120.0,
+        "usage": Usage(),
+        "attempt": 1,
+        "started": time.time(),
+        "seconds": 0.0,
         "resources": ["*"],
     }
-    if "result" in names:  # a tool call need not have failed; a retried request has
+    if "result" in names or "reply" in names:  # what has settled need not have failed; a retried request has
         usual["error"] = None
     values = {name: usual[name] for name in names if name in usual} | given
     if missing := [field.alias for field in fields if field.default is attrs.NOTHING and field.alias not in values]:

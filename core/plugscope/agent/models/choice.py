@@ -20,6 +20,8 @@ _NO_VARIANT = Variant()
 class Choice:
     """A model that can be called for as long as the generation that it came from is leased."""
 
+    name: str
+    """`provider/model`, with its variant."""
     provider: Provider
     model: Model
     protocol: Entry
@@ -68,7 +70,7 @@ def choose(generation: Generation, config: Config, name: str | None) -> Choice:
         model = evolve(model, replay=True)
     elif model.context_limit is None and (window := context_window(provider, model)):
         model = evolve(model, context_limit=window)
-    return Choice(provider, model, protocols[package], variants[variant] if variant else _NO_VARIANT, config)
+    return Choice(name, provider, model, protocols[package], variants[variant] if variant else _NO_VARIANT, config)
 
 
 def require_allowed(config: Config, id: str) -> None:

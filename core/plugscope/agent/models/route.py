@@ -77,7 +77,7 @@ class Route:
                     self.choice, self._chosen = self._choose(self.current), True
                 return await ask()
             except ModelError as error:
-                failed, following = self.current, self.next
+                failed, following = self._asked, self.next
                 self.name, self.diverted, self._chosen = following or first, None, False
                 if following is None:
                     raise
@@ -85,4 +85,8 @@ class Route:
                 logger().warning("model passed over", model=failed, next=following, error=str(error))
 
     def _is_left(self, name: str | None) -> bool:
-        return name != self.current and name not in self._failed
+        return name != self._asked and name not in self._failed
+
+    @property
+    def _asked(self) -> str | None:
+        return self.choice.name if self._chosen else self.current

@@ -34,6 +34,7 @@ from plugscope_api import (
     Omission,
     Reasoning,
     Retry,
+    StepContext,
     Text,
     ToolSpec,
 )
@@ -233,7 +234,8 @@ def _asking(
         return shown.system, tools, None, None
     if choice.structured_output and all(each.output != output.schema for each in repairs):
         return shown.system, tools, output.schema, None
-    if (tool := output.tool(shown.tools)) in refused or not choice.model.tools:
+    tool = output.tool([*shown.tools, *(shown.unlisted if isinstance(shown, StepContext) else ())])
+    if tool in refused or not choice.model.tools:
         return [*shown.system, output.instruction(None)], tools, None, None
     return [*shown.system, output.instruction(tool)], [*tools, tool], None, tool
 
