@@ -213,8 +213,11 @@ class SessionOperations(Protocol):
         """
 
     @after_setup
-    def settled(self, id: str) -> Effect[None, SessionError, Never]:
-        """Wait until a session is at rest: it and its descendants have no turn, and no plugin is handling an event."""
+    def settled(self, id: str | None = None) -> Effect[None, SessionError, Never]:
+        """Wait until a session and its descendants are at rest, on every worker; or with no `id`, all on this one.
+
+        At rest, no turn is running or due to, and no plugin here is handling an event, on which it might begin one.
+        """
 
     @remote
     @after_setup

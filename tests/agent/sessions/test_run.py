@@ -86,6 +86,50 @@ def test_run_makes_its_prompt_with_a_command(project):
     assert (events[0]["turn"]["text"], events[-1]["type"]) == ("Review calc.py now", "session.idle")
 
 
+GOAL = """
+    import anyio
+    from plugscope_api import Command, Plugin, SessionError, SessionIdle
+
+    @Plugin.define("goal")
+    async def plugin(ctx):
+        next_words, idle_words = {}, ["from the hook"]
+
+        async def goal(call):
+            next_words[call.session_id] = call.arguments.split()
+            await ctx.session.send(call.session_id, "first")
+
+        async def go_on(event):
+            if words := next_words.get(event.session_id):
+                await anyio.sleep(0.05)  # as a judge would take
+                if (word := words.pop(0)) == "child":
+                    child = await ctx.session.create(parent_id=event.session_id)
+                    await ctx.session.send(child.id, "below")
+                else:
+                    await ctx.session.wake(event.session_id, word)
+
+        def keep_going(event):
+            event.message = idle_words.pop() if idle_words else None
+
+        def refuse(event):
+            if event.messages[-1].text == "refuse":
+                raise SessionError("not this one")
+
+        await ctx.command.transform(lambda commands: commands.add(Command("goal", execute=goal)))
+        await ctx.event.subscribe(SessionIdle, go_on)
+        await ctx.session.hook("idle", keep_going)
+        await ctx.session.hook("context", refuse)
+"""
+
+
+@pytest.mark.parametrize(("words", "code", "replies"), [("refuse again child", 0, 4), ("refuse", 1, 2)])
+def test_run_follows_what_plugins_start_and_exits_as_the_last_of_it_ended(tmp_path, words, code, replies):
+    write(tmp_path / ".plugscope/plugins/goal.py", GOAL)
+    write(tmp_path / "ok.json", [{"text": "ok"}] * 2)
+    done = cli("run", "-C", tmp_path, "--trust", "--model", "script/ok.json", "--command", "goal", words)
+    assert (done.returncode, done.stdout, done.stderr.count("not this one")) == (code, "ok\n" * replies, 1)
+    assert "[continued] from the hook\n[continued] refuse" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -152,7 +196,7 @@ WORKER = """
 async def test_a_prompt_that_a_killed_process_had_acknowledged_is_run_by_the_next(tmp_path):
     await anyio.run_process([sys.executable, "-c", textwrap.dedent(WORKER), tmp_path], cwd=ROOT, check=False)
     model = Fake("1", "2")
-    async with opened(tmp_path, model.plugin, store=None) as (_, here):
+    async with opened(tmp_path, model.plugin, store=None, recover=False) as (_, here):
         [session] = await here.session.list()
         assert await statuses(here, session) == (["crashed"], ["crashed", "queued"])
         await here.session.prompt(session.id, "new")

@@ -243,18 +243,19 @@ class Sessions:
         return typed(await self.queue.reply((await self._catalog.require(id)).id, turn_id), schema)
 
     @implementation(SessionError)
-    async def settled(self, id: str) -> None:
+    async def settled(self, id: str | None = None) -> None:
         if self._registry.parent():
             raise SessionError("A hook, a tool or an event handler cannot wait for rest, as it would wait for itself.")
-        await self._catalog.require(id)
+        if id is not None:
+            await self._catalog.require(id)
         pause = _LOOK_SECONDS / 32
         while not await self._is_at_rest(id):
             await anyio.sleep(pause := min(2 * pause, _LOOK_SECONDS))
 
-    async def _is_at_rest(self, id: str) -> bool:
+    async def _is_at_rest(self, id: str | None) -> bool:
         events = self._services.events
-        if events.busy:
-            return False
+        if events.busy or id is None:
+            return not (events.busy or self.queue.running)
         async with events.subscribe(SessionEvent) as news:  # one that comes during the read may set a handler off
             family = await self._catalog.family(id)
         stirring = {*map(session_of, news.rest()), *self.queue.running.values()}

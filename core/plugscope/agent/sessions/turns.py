@@ -204,7 +204,9 @@ class Turns:
         return reply
 
     def _start(self, claim: Claim, *, inherit: bool = True) -> None:
-        self._work.spawn(self._run_detached, Running(claim, self._services, detached=True), inherit=inherit)
+        running = Running(claim, self._services, detached=True)
+        self.running[running] = claim.turn.session_id  # its task may not begin at once
+        self._work.spawn(self._run_detached, running, inherit=inherit)
 
     async def _run_detached(self, running: Running) -> None:
         within.set(())
