@@ -15,7 +15,7 @@ import attrs
 from . import growth
 from .harness import clock, measure
 
-WITH_PEERS = ("loop", "calls", "hooks", "services", "rounds", "runtime")
+WITH_PEERS = ("turns", "served", "loop", "calls", "hooks", "services", "runtime")
 
 # No peer reports home or looks for a newer version.
 os.environ.update(

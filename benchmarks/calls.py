@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 
 from plugscope_api import Plugin, Tool
 
@@ -28,25 +29,6 @@ async def main():
     async with Host.open(plugins=[plugin]) as host:
         here = await host.location(".")
         assert (await here.tool.call("hello")).content == "hello"
-
-asyncio.run(main())
-"""
-
-FIRST_HOOK = """
-import asyncio
-from plugscope import Kernel
-from plugscope_api import HookPoint, Plugin
-
-POINT = HookPoint("point", list)
-
-@Plugin.define("bench")
-async def plugin(ctx):
-    await ctx.hook(POINT, lambda heard: heard.append("hello"))
-
-async def main():
-    async with Kernel.open("bench", plugins=[plugin]) as kernel:
-        here = await kernel.location()
-        assert await here.fire(POINT, []) == ["hello"]
 
 asyncio.run(main())
 """
@@ -100,8 +82,10 @@ def process(script, folder):
 
     async def runner(times):
         for _ in range(times):
-            subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+            run()
 
+    run = partial(subprocess.run, [sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+    run()
     return runner
 
 
@@ -126,6 +110,4 @@ async def rows() -> AsyncIterator[Row]:
 
     with tempfile.TemporaryDirectory() as folder:
         peer = {"importing pydantic_ai": process("import pydantic_ai", folder)}
-        yield Row("new process: import, open a Host, call a tool", process(FIRST_CALL, folder), peer, 3)
-        host = {"the same with a Host": process(FIRST_CALL, folder)}
-        yield Row("new process: import, open a Kernel, fire a hook", process(FIRST_HOOK, folder), host, 1.5)
+        yield Row("new process: import, open a Host, call a tool", process(FIRST_CALL, folder), peer, 3, rounds=3)

@@ -19,7 +19,7 @@ from .harness import Measured
 _INK = "#7b838d"
 _COLOURS = ("#2f81f7", "#d9822b", "#2ea88a")
 _TARGET = "#e5484d"
-_WIDTH, _LEFT, _RIGHT, _TOP = 920, 370, 860, 84
+_WIDTH, _LEFT, _RIGHT, _TOP = 1040, 520, 980, 84
 _BAR, _GAP = 11, 14
 
 

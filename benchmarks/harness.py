@@ -10,7 +10,10 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
+import anyio.to_thread
+from anyio.from_thread import start_blocking_portal
 from attrs import Factory, frozen
 
 import plugscope
@@ -20,6 +23,8 @@ Runner = Callable[[int], Awaitable[float | None]]
 
 ROUNDS = 7
 ROUND_SECONDS = 0.05
+LONG_SECONDS = 0.5
+"""A trial that takes longer counts as the first round."""
 
 
 class Clock:
@@ -86,27 +91,39 @@ async def kernel(plugins=(), **options):
 
 
 async def measure(row: Row) -> Measured:
+    """The median of each contender's rounds. A slow peer that cannot be the best is run only once."""
     runners = {"plugscope": row.ours, **row.peers, **row.shown}
-    counts = {name: await _calibrate(runner) for name, runner in runners.items()}
-    samples: dict[str, list[float]] = {name: [] for name in runners}
+    trials = {name: await _calibrate(runner) for name, runner in runners.items()}
+    samples = {name: [seconds] if seconds > LONG_SECONDS else [] for name, (_, seconds) in trials.items()}
+    best = min(trials[name][1] for name in row.peers)
+    beaten = {name for name in row.peers if trials[name][1] > max(1.3 * best, LONG_SECONDS)}
     for _ in range(row.rounds):
-        for name, runner in runners.items():
-            gc.collect()
-            samples[name].append(await _time(runner, counts[name]) / counts[name] / row.units * 1e6)
-    times = {name: statistics.median(values) for name, values in samples.items()}
+        for name, (count, _) in trials.items():
+            if name not in beaten and len(samples[name]) < row.rounds:
+                gc.collect()
+                samples[name].append(await _time(runners[name], count) / count)
+    times = {name: statistics.median(values) / row.units * 1e6 for name, values in samples.items()}
     peer = min(row.peers, key=times.__getitem__)
     return Measured(row.work, times, peer, times[peer] / times["plugscope"], row.target)
 
 
-async def _calibrate(runner: Runner) -> int:
-    await runner(1)  # imports and caches
-    count = 1
-    while await _time(runner, count) < ROUND_SECONDS / 2:
-        count *= 4
-    return count
+async def _calibrate(runner: Runner) -> tuple[int, float]:
+    """How many pieces of work fill a round, and the seconds that one took."""
+    count, seconds = 1, await _time(runner, 1)
+    if seconds <= LONG_SECONDS:  # the first may have been mostly imports and caches
+        while (seconds := await _time(runner, count)) < ROUND_SECONDS / 2:
+            count *= 4
+    return count, seconds / count
 
 
 async def _time(runner: Runner, count: int) -> float:
     began = clock()
     counted = await runner(count)
     return clock() - began if counted is None else counted
+
+
+@asynccontextmanager
+async def on_asyncio(manager):
+    """The Runner that a peer's context manager gives, on an asyncio loop of its own, which runs while ours is idle."""
+    with start_blocking_portal("asyncio") as portal, portal.wrap_async_context_manager(manager) as runner:
+        yield partial(anyio.to_thread.run_sync, portal.call, runner)

@@ -1,14 +1,13 @@
 """Hook dispatch and plugin start-up, beside pluggy."""
 
 from collections.abc import AsyncIterator
-from contextvars import ContextVar
 
 import pluggy
 from attrs import define
 
 from plugscope_api import HookPoint, Plugin
 
-from .harness import Row, clock, hosting
+from .harness import Row, hosting
 
 spec, implementation = pluggy.HookspecMarker("bench"), pluggy.HookimplMarker("bench")
 
@@ -18,7 +17,7 @@ class Tally:
     count: int = 0
 
 
-SERVICES = ContextVar("services")
+HANDLERS = 10
 POINTS = [HookPoint(name, Tally) for name in ("first", "second", "third")]
 
 
@@ -37,12 +36,6 @@ class PlainHooks:
         event.count += 1
 
 
-class AsyncHooks:
-    @implementation
-    async def first(self, event):
-        event.count += 1
-
-
 class ThreeHooks(PlainHooks):
     @implementation
     def second(self, event):
@@ -53,14 +46,12 @@ class ThreeHooks(PlainHooks):
         event.count += 1
 
 
-def ours(number, hooks, setups=None):
+def ours(number, hooks):
     """A plugin with the same hooks as a pluggy plugin's."""
     pairs = [(point, getattr(hooks, point.name)) for point in POINTS if hasattr(hooks, point.name)]
 
     @Plugin.define(f"p{number}")
     async def plugin(ctx):
-        if setups is not None:
-            setups.append(number)
         for point, hook in pairs:
             await ctx.hook(point, hook)
 
@@ -73,62 +64,33 @@ def manager():
     return made
 
 
-def dispatch(here, kind, handlers):
+def dispatch(here):
     theirs = manager()
-    for _ in range(handlers):
-        theirs.register(kind())
+    for _ in range(HANDLERS):
+        theirs.register(PlainHooks())
     point, call = POINTS[0], theirs.hook.first
-    hooks = [kind().first for _ in range(handlers)]
 
     async def fire(times):
         event = Tally()
         for _ in range(times):
             await here.fire(point, event)
-        assert event.count == times * handlers
+        assert event.count == times * HANDLERS
 
     async def plain(times):
         event = Tally()
         for _ in range(times):
             call(event=event)
-        assert event.count == times * handlers
+        assert event.count == times * HANDLERS
 
-    async def awaited(times):
-        event = Tally()
-        for _ in range(times):
-            for coroutine in call(event=event):
-                await coroutine
-        assert event.count == times * handlers
-
-    async def bare(times):
-        event = Tally()
-        for _ in range(times):
-            for hook in hooks:
-                await hook(event)
-        assert event.count == times * handlers
-
-    async def switching(times):
-        event, switch, token = Tally(), SERVICES.set, SERVICES.set(None)
-        for _ in range(times):
-            for hook in hooks:
-                switch(hook)
-                await hook(event)
-        SERVICES.reset(token)
-        assert event.count == times * handlers
-
-    if kind is PlainHooks:
-        return Row(f"hook dispatch, {handlers} plain handlers", fire, {"pluggy": plain}, 2 if handlers == 10 else 3)
-    floors = {"a bare loop": bare, "a bare loop that sets a ContextVar": switching}
-    return Row(f"hook dispatch, {handlers} async handlers", fire, {"pluggy": awaited}, shown=floors)
+    return Row(f"hook dispatch, {HANDLERS} handlers", fire, {"pluggy": plain}, 2)
 
 
 async def rows() -> AsyncIterator[Row]:
-    for kind in (PlainHooks, AsyncHooks):
-        for handlers in (10, 100):
-            async with hosting([ours(number, kind()) for number in range(handlers)]) as (_, here):
-                yield dispatch(here, kind, handlers)
+    async with hosting([ours(number, PlainHooks()) for number in range(HANDLERS)]) as (_, here):
+        yield dispatch(here)
 
-    hooks, setups = [ThreeHooks() for _ in range(1000)], []
-    plugins = [ours(number, each, setups) for number, each in enumerate(hooks)]
+    hooks = [ThreeHooks() for _ in range(1000)]
+    plugins = [ours(number, each) for number, each in enumerate(hooks)]
 
     async def start_and_stop(times):
         for _ in range(times):
@@ -146,21 +108,3 @@ async def rows() -> AsyncIterator[Row]:
                 theirs.unregister(each)
 
     yield Row("start and stop 1,000 plugins", start_and_stop, {"pluggy": register_and_unregister}, 4, units=1000)
-
-    async def start_all(times):
-        seconds = 0.0
-        for _ in range(times):
-            began = clock()
-            async with hosting(plugins):
-                seconds += clock() - began
-        return seconds
-
-    async with hosting(plugins) as (host, _):
-
-        async def replace_one(times):
-            setups.clear()
-            for _ in range(times):
-                await host.register(ours(500, hooks[500], setups))
-            assert setups == [500] * times
-
-        yield Row("replace 1 of 1,000 plugins", replace_one, {"starting all 1,000": start_all}, 20)

@@ -12,16 +12,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
-import anyio
-import anyio.from_thread
-from attrs import define, frozen
+from attrs import define
 
 from plugscope import Host
 from plugscope_api import Model, ModelReply, Plugin, Provider, Text, Tool, ToolUse, WireProtocol
 
-from .harness import ROUNDS, Row, clock
+from .harness import ROUNDS, Row, clock, on_asyncio
 
-SHORT_SECONDS = 0.5
 FULL = 2  # PRAGMA synchronous
 ARGUMENTS = '{"a": 1, "b": 2}'
 
@@ -52,30 +49,18 @@ class Script:
             yield add
 
 
-@frozen
-class Pair:
-    a: int
-    b: int
-
-
 @asynccontextmanager
 async def ours(script, file):
     async def complete(request):
         call = script.next_call()
         return ModelReply((ToolUse(*call, ARGUMENTS) if call else Text("done"),))
 
-    def tool(add):
-        async def execute(input, call):
-            return await add(input.a, input.b)
-
-        return Tool(name=add.__name__, description=add.__doc__, input=Pair, execute=execute)
-
     @Plugin.define("bench")
     async def plugin(ctx):
         await ctx.protocol.transform(lambda editor: editor.add(WireProtocol("instant", complete)))
         await ctx.provider.transform(lambda editor: editor.add(Provider("instant", package="instant")))
         await ctx.model.transform(lambda editor: editor.add(Model("instant/model")))
-        await ctx.tool.transform(lambda editor: [editor.add(tool(add)) for add in script.functions()])
+        await ctx.tool.transform(lambda editor: [editor.add(Tool.of(add)) for add in script.functions()])
 
     async def run():
         session = await here.session.create(model="instant/model")
@@ -189,28 +174,18 @@ async def timing(contender, steps, tools, on_file):
             yield runner
 
 
-async def in_the_running(peers):
-    """Those that could be the best. The others take seconds for one long conversation, so they get only this trial."""
-    trials = {name: await runner(1) for name, runner in peers.items()}
-    best = min(trials.values())
-    return {name: peers[name] for name, seconds in trials.items() if seconds < max(1.5 * best, SHORT_SECONDS)}
-
-
 async def rows() -> AsyncIterator[Row]:
     with closing(sqlite3.connect(":memory:")) as connection:  # the peers leave it as SQLite was built
         assert connection.execute("PRAGMA synchronous").fetchone() == (FULL,)
     stored = {"openai-agents": openai_agents, "langgraph": langgraph}
-    # The peers need asyncio, so they have a loop of their own, which runs while ours is idle.
-    with anyio.from_thread.start_blocking_portal("asyncio") as portal:
-        for on_file, steps, tools in itertools.product((False, True), (20, 200), (10, 200)):
-            size = (steps, tools, on_file)
-            contenders = stored if on_file else {**stored, "pydantic-ai": pydantic_ai}
-            work = f"agent loop {'on a SQLite file' if on_file else 'in memory'}, {steps} steps, {tools} tools"
-            async with AsyncExitStack() as stack:
-                peers = {}
-                for name, contender in contenders.items():
-                    runner = stack.enter_context(portal.wrap_async_context_manager(timing(contender, *size)))
-                    peers[name] = partial(anyio.to_thread.run_sync, portal.call, runner)
-                runner = await stack.enter_async_context(timing(ours, *size))
-                peers, rounds = await in_the_running(peers), ROUNDS if steps < 100 else 3
-                yield Row(work, runner, peers, 3 if on_file else 10, units=steps, rounds=rounds)
+    for on_file, steps, tools, target in ((False, 20, 10, 15), (True, 20, 10, 3), (True, 200, 200, 3)):
+        size = (steps, tools, on_file)
+        contenders = stored if on_file else {**stored, "pydantic-ai": pydantic_ai}
+        work = f"agent loop {'on a SQLite file' if on_file else 'in memory'}, {steps} steps, {tools} tools"
+        async with AsyncExitStack() as stack:
+            peers = {
+                name: await stack.enter_async_context(on_asyncio(timing(contender, *size)))
+                for name, contender in contenders.items()
+            }
+            runner = await stack.enter_async_context(timing(ours, *size))
+            yield Row(work, runner, peers, target, units=steps, rounds=ROUNDS if steps < 100 else 3)

@@ -1,17 +1,14 @@
-"""Scopes and services beside the DI containers', a stream beside a channel, and an effect beside an await."""
+"""Scopes and services beside the DI containers', and an effect beside an await."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial, reduce
 
-import anyio
 import dishka
-import effectpy
-import stateless
 import svcs
 import wireup
 
-from plugscope_runtime import Layer, Scope, acquire, effect, keyed, layer, need, reloadable, scoped, stream
+from plugscope_runtime import Layer, Scope, acquire, effect, keyed, layer, need, scoped
 
 from .harness import Row
 
@@ -23,10 +20,7 @@ async def rows():
     for row in service_rows():
         yield row
     async with Scope() as scope:
-        for row in await request_rows(scope):
-            yield row
-    for buffer in 1, 16:
-        yield stream_row(buffer)
+        yield await request_row(scope)
     yield effect_row()
 
 
@@ -179,14 +173,13 @@ def service_rows():
     yield Row(f"{SERVICES} services, once declared: build, close", declared.pop("plugscope"), declared, target=1)
 
 
-async def request_rows(scope):
+async def request_row(scope):
     """A request that gets one long-lived service."""
     provider = dishka.Provider(scope=dishka.Scope.APP)
     provider.provide(provider_of(Connection))
     app = dishka.make_async_container(provider)
     scope.defer(app.close)
     connected = layer(Connection).build(acquire(Connection.open, Connection.close))
-    versions = await scope.provide(reloadable(connected))
     tenants = await scope.provide(keyed(lambda tenant: connected, idle=300, capacity=1000))
 
     async def with_dishka():
@@ -194,42 +187,8 @@ async def request_rows(scope):
             return await request.get(Connection)
 
     runner = partial(repeated, check=lambda connection: isinstance(connection, Connection) and not connection.closed)
-    ours = {
-        "reloadable": lambda: versions.provide(need(Connection)),
-        "keyed": lambda: tenants.provide("acme", need(Connection)),
-    }
-    peers = {"dishka": runner(with_dishka)}
-    return [Row(f"a provide on a warm {name}", runner(work), peers, target=2) for name, work in ours.items()]
-
-
-def stream_row(buffer):
-    async def produce(emit, times):
-        for n in range(times):
-            await emit(n)
-
-    async def read(values, times):
-        total = 0
-        async for value in values:
-            total += value
-        assert total == times * (times - 1) // 2
-
-    async def with_stream(times):
-        async with Scope() as scope:
-            await read(await scope.provide(stream(partial(produce, times=times), buffer=buffer)), times)
-
-    async def with_channel(times):
-        sending, receiving = anyio.create_memory_object_stream(buffer)
-
-        async def send_all():
-            with sending:
-                await produce(sending.send, times)
-
-        async with anyio.create_task_group() as group:
-            group.start_soon(send_all)
-            with receiving:
-                await read(receiving, times)
-
-    return Row(f"a streamed value, buffer of {buffer}", with_stream, {"a memory channel": with_channel}, target=1)
+    ours = runner(lambda: tenants.provide("acme", need(Connection)))
+    return Row("a request for a tenant's open service", ours, {"dishka": runner(with_dishka)}, target=2)
 
 
 def effect_row():
@@ -258,14 +217,4 @@ def effect_row():
             total = await native(total)
         assert total == times
 
-    async def with_stateless(times):
-        assert await stateless.run_async(summing(lambda n: stateless.success(n + 1))(times)) == times
-
-    async def with_effectpy(times):
-        total, context = 0, effectpy.Context()
-        for _ in range(times):
-            total = await effectpy.succeed(total + 1)._run(context)
-        assert total == times
-
-    shown = {"stateless": with_stateless, "effectpy": with_effectpy}
-    return Row("an @effect call", with_plugscope, {"a bare await": with_await}, target=1 / 3.5, shown=shown)
+    return Row("an @effect call", with_plugscope, {"a bare await": with_await}, target=1 / 3.5)

@@ -2,16 +2,15 @@
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
-import anyio.from_thread
 from attrs import Factory, define
 
 from plugscope_api import HookPoint, Plugin, uses
 from plugscope_runtime import layer
 
-from .harness import Row, kernel
+from .harness import Row, kernel, on_asyncio
 
 PLUGINS = 1000
 POINT = HookPoint("point", list)
@@ -119,11 +118,8 @@ async def swapping(contender):
 async def rows() -> AsyncIterator[Row]:
     if sys.version_info < (3, 12):
         return
-    with anyio.from_thread.start_blocking_portal("asyncio") as portal:
-        elsewhere = partial(anyio.to_thread.run_sync, portal.call)
-        peer = {"cordis-python": partial(elsewhere, start_and_stop, cordis)}
-        yield Row("start and stop 1,000 users of a service", partial(start_and_stop, ours), peer, 2, units=PLUGINS)
-        with portal.wrap_async_context_manager(swapping(cordis)) as theirs:
-            async with swapping(ours) as runner:
-                peer = {"cordis-python": partial(elsewhere, theirs)}
-                yield Row("swap the provider of 1,000 plugins", runner, peer, 1, units=PLUGINS)
+    async with on_asyncio(nullcontext(partial(start_and_stop, cordis))) as peer:
+        work = "start and stop 1,000 users of a service"
+        yield Row(work, partial(start_and_stop, ours), {"cordis-python": peer}, 2, units=PLUGINS)
+    async with on_asyncio(swapping(cordis)) as peer, swapping(ours) as runner:
+        yield Row("swap the provider of 1,000 plugins", runner, {"cordis-python": peer}, 1, units=PLUGINS)

@@ -29,7 +29,7 @@ async def mcp(trial):
 
 
 async def code_mode(trial):
-    config = {"plugins": [{"package": "plugscope.codemode", "options": {"calls": trial.size}}]}
+    config = {"codemode": True, "plugins": [{"package": "plugscope.codemode", "options": {"calls": trial.size}}]}
     catalog = model(lambda request: [Text(spec.description) for spec in request.tools if spec.id == "execute"])
     async with trial.location(tools(trial.size), catalog, config=config) as here:
 
