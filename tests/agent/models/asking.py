@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from plugscope_api import Image, Plugin, Tool
+from plugscope_api import File, Image, Plugin, Tool
 from tests.agent.models.loopback import PROTOCOLS, Loopback
 from tests.support import opened
 
@@ -61,3 +61,8 @@ def echo(name="echo", schema=None):
         return f"{name} got {input.get('text')}"
 
     return Tool(name=name, input=schema or {"type": "object"}, execute=execute, codemode=False)
+
+
+def pdf(name="report.pdf", pages=1):
+    """As much of a PDF as says what it is, how many pages it has, and that it is whole."""
+    return File("application/pdf", b"%PDF-1.7\n" + b"1 0 obj <</Type /Page>> endobj\n" * pages + b"%%EOF\n", name)

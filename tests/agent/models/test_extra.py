@@ -8,8 +8,8 @@ from itertools import product
 import anyio
 import pytest
 
-from plugscope_api import BadKey, ContextOverflow, ModelError, RateLimited, StreamStalled, TextDelta, Usage
-from tests.agent.models.asking import ask, at_once, echo, hooking, one_backend, png, served
+from plugscope_api import BadKey, ContextOverflow, ModelError, OutputError, RateLimited, StreamStalled, TextDelta, Usage
+from tests.agent.models.asking import ask, at_once, echo, hooking, one_backend, pdf, png, served
 from tests.agent.models.loopback import Loopback, Raw, anthropic_events, chunk, openai_events
 from tests.support import giving, opened, until
 
@@ -105,14 +105,27 @@ async def test_a_turn_streams_calls_tools_counts_tokens_and_gives_back_what_was_
     reply, more = VENDORS[package][0], {"body": {"maxTokens": 4321}, "headers": {"x-team": "core"}}
     async with vendor(tmp_path, package, reply(True), reply(False), plugins=[giving(echo())], **more) as (server, here):
         async with await here.event.subscribe(TextDelta) as events:
-            answer = await ask(here, attachments=[png()])
+            answer = await ask(here, attachments=[png(), pdf()])
             assert [(await anext(events)).text for _ in range(2)] == ["Do", "ne"]
         _, last = server.requests
     assert (answer.text, answer.usage) == ("Done", Usage(20, 10, 6))
-    assert all(word in json.dumps(last.body) for word in ("echo got a", "iVBOR", "4321", "software engineer"))
+    assert all(word in json.dumps(last.body) for word in ("echo got a", "iVBOR", "JVBER", "4321", "software engineer"))
     assert package == "mistral" or "signed" in json.dumps(last.body)
     assert KEY in str(last.headers)
     assert last.headers["x-team"] == "core"
+
+
+@one_backend
+@each_sdk
+async def test_a_schema_goes_in_the_vendors_own_format_or_else_as_a_tool(tmp_path, package):
+    reply, name = VENDORS[package]
+    models = {"m": {"modelID": name, "capabilities": {"structuredOutput": True}}}
+    async with served(tmp_path, package, reply(False), settings=SETTINGS, models=models) as (server, here):
+        with pytest.raises(OutputError, match="not JSON"):
+            await ask(here, output={"type": "object", "properties": {"verdict": {"type": "string"}}})
+    body = json.dumps(server.requests[0].body)
+    assert "verdict" in body
+    assert ("final_answer" in body) == (package == "mistral")
 
 
 @one_backend

@@ -1,10 +1,13 @@
 """What goes over the wire, and what is made of what comes back."""
 
+import gc
 import json
 import re
 import ssl
+import weakref
 
 import pytest
+from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,17 +15,20 @@ from plugscope.agent.builtins.providers.fragments import Calls
 from plugscope_api import (
     Image,
     ModelError,
+    Plugin,
     Reasoning,
     ReasoningDelta,
+    Rule,
     Text,
     TextDelta,
     Tool,
     ToolReply,
     ToolResult,
+    ToolSpec,
     ToolUse,
     Usage,
 )
-from tests.agent.models.asking import ask, each_protocol, echo, one_backend, served
+from tests.agent.models.asking import ask, each_protocol, echo, hooking, one_backend, pdf, served
 from tests.agent.models.loopback import (
     Loopback,
     Raw,
@@ -39,7 +45,7 @@ PICTURE = Image("image/png", b"\x89PNG")
 
 def camera():
     async def shoot(input, call):
-        return ToolResult("a photo", images=(PICTURE,))
+        return ToolResult("a photo", images=(PICTURE,), files=(pdf(),))
 
     return Tool(name="camera", execute=shoot, codemode=False)
 
@@ -106,11 +112,13 @@ async def test_requests_and_the_loopbacks_events_have_the_types_of_the_vendors_s
     for event in events:
         TypeAdapter(Event).validate_python(event)
 
-    replies = says("Looking", reasoning=reasoning, calls=[("camera", {}), ("echo", "{oops")]), says("Done")
-    async with served(tmp_path, protocol, *replies, plugins=[giving(echo(), camera())]) as (server, here):
-        await ask(here, attachments=[PICTURE], model="local/m#high")
+    replies = says("Looking", reasoning=reasoning, calls=[("camera", {}), ("echo", "{oops")]), says('{"value": 1}')
+    more = {"plugins": [giving(echo(), camera())], "models": {"m": {"capabilities": {"structuredOutput": True}}}}
+    async with served(tmp_path, protocol, *replies, **more) as (server, here):
+        await ask(here, attachments=[PICTURE, pdf("")], model="local/m#high", output=int)
     body = server.requests[1].body
-    assert json.dumps(body).count("iVBORw==") == 2
+    assert json.dumps(body).count("iVBORw==") == json.dumps(body).count("JVBERi") == 2
+    assert "json_schema" in json.dumps(body)
     assert _same_as_declared(Params, body)
     assert not _same_as_declared(Params, body | {"tool": []})
 
@@ -151,6 +159,92 @@ async def test_odd_tool_names_go_out_safe_and_distinct_and_are_mapped_back(tmp_p
     assert first == second
     assert len(set(first)) == len(first)
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in first)
+
+
+@one_backend
+async def test_a_name_has_a_suffix_only_while_another_would_be_the_same(tmp_path, anyio_backend):
+    async with served(tmp_path, "anthropic", plugins=[giving(echo("a.b"), echo("a_b"))]) as (server, here):
+
+        async def call(name):
+            server.replies[:] = [says(calls=[(name, {"text": "it"})]), says("Done")]
+            await here.session.prompt(session.id, "Go")
+            blocks = [block for turn in server.requests[-1].history for block in turn["content"]]
+            return names(server.requests[-1].body)[-1], [block["name"] for block in blocks if "name" in block]
+
+        session = await here.session.create()
+        await call("a_b")
+        suffixed = names(server.requests[0].body)[-2]
+        assert re.fullmatch("a_b_[0-9a-f]{8}", suffixed)
+        assert await call(suffixed) == ("a_b", ["a_b", suffixed])
+        await here.session.set_rules(session.id, [Rule("a_b", "*", "deny")])
+        for name in ("a_b", suffixed):
+            offered, (earlier, *later) = await call(name)
+            assert (offered, set(later)) == ("a_b", {"a_b"})
+            assert earlier != "a_b"  # that call was of the other tool
+        assert [part.content for part in await parts(here, ToolReply)] == ["a_b got it", *["a.b got it"] * 3]
+
+
+@each_protocol
+@one_backend
+async def test_each_step_is_sent_what_its_hooks_leave_and_nothing_of_an_earlier_request(tmp_path, protocol):
+    def edit(step):
+        number = len(step.messages) // 2
+        if number == 1:
+            step.messages[0] = evolve(step.messages[0], parts=(Text("Edited \udce9"),))
+        if number == 2:
+            step.tools = [*step.tools, ToolSpec("e_cho", "", {})]
+
+    plugins = [giving(echo("e.cho")), hooking("context", edit)]
+    replies = *[says(calls=[("e_cho", {})])] * 2, says(calls=[("nothing", {})]), says("Done")
+    async with served(tmp_path, protocol, *replies, plugins=plugins) as (server, here):
+        await ask(here, "First")
+    sent = [json.dumps(request.history) for request in server.requests]
+    assert [("First" in each, "Edited ?" in each) for each in sent] == [(n != 1, n == 1) for n in range(4)]
+    assert ['"e_cho"' in each for each in sent] == [False, True, False, True]
+    assert sent[-1].count("cache_control") == 2 * (protocol == "anthropic")
+
+
+@one_backend
+async def test_a_turns_messages_are_not_kept_once_it_has_ended(tmp_path):
+    seen = []
+    plugins = [hooking("context", lambda step: seen.extend(weakref.ref(each.parts[-1]) for each in step.messages))]
+    async with served(tmp_path, "openai", plugins=plugins) as (_, here):
+        await ask(here, attachments=[pdf()])
+    gc.collect()
+    assert [each() for each in seen] == [None]
+
+
+@one_backend
+async def test_plugins_see_edit_and_remove_configs_models_and_config_has_the_last_word(tmp_path):
+    def edit_models(models):
+        for model in models.list():
+            if not model.tools:
+                models.remove(model.id)
+            elif model.provider == "local":
+                models.update(model.id, name="Edited", context_limit=5, output_limit=7)
+
+    def edit_providers(providers):
+        providers.update("local", name=providers.get("local").base_url, base_url="http://127.0.0.1:1")
+        providers.remove("gone")
+
+    @Plugin.define("test.edits")
+    async def plugin(ctx):
+        await ctx.model.transform(edit_models)
+        await ctx.provider.transform(edit_providers)
+
+    models = {"m": {"limit": {"context": 9000}}, "plain": {"capabilities": {"tools": False}}}
+    with Loopback() as server:
+        config = server.config(models=models)
+        config["providers"]["gone"] = config["providers"]["local"]
+        async with opened(tmp_path, plugin, config=config) as (_, here):
+            [model] = [each for each in await here.model.list() if each.provider != "script"]
+            assert (model.id, model.name, model.context_limit, model.output_limit) == ("local/m", "Edited", 9000, 7)
+            assert (await here.provider.get("local")).name == server.url
+            await ask(here)
+            for name, why in (("local/plain", "removed"), ("gone/m", "No provider")):
+                with pytest.raises(ModelError, match=why):
+                    await ask(here, model=name)
+    assert len(server.requests) == 1
 
 
 @one_backend

@@ -187,7 +187,7 @@ class _Exchange:
         if text == "[DONE]":
             return True
         try:
-            data = _decoded(text)
+            data = json.loads(text)  # unlike msgspec, it takes half of a surrogate pair
             if _is_error(data):
                 raise refusal(self._request, None, data, {}, self._key)
             return take(data) or (None if _is_keep_alive(data) else False)
@@ -224,13 +224,6 @@ class _Exchange:
         if isinstance(error, httpx2.SSEError | httpx2.DecodingError):
             return ModelError(f"{self._server} sent a stream that cannot be read ({why}). Try again.")
         return StreamCut(f"{self._server} broke off before the end of its reply ({why}). Try again.", retryable=True)
-
-
-def _decoded(text: str) -> Any:
-    try:
-        return decode(text)
-    except Mismatch:  # servers split a surrogate pair between events, which only the slower parser takes
-        return json.loads(text)
 
 
 def _is_error(data: Any) -> bool:

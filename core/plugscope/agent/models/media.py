@@ -102,9 +102,6 @@ def checked_result(result: ToolReply) -> ToolReply:
     return evolve(result, content=content, images=tuple(images), files=tuple(files))
 
 
-with_whole_images = checked_result
-
-
 def with_text_files_as_text(parts: Iterable[Part]) -> Iterator[Part]:
     """The parts, with each file that is in a text format written out, which is how every model can read it."""
     for part in parts:

@@ -21,6 +21,8 @@ class ToolNames:
         self._ids = {name: id for id, name in self._names.items()}
         for id in ids:
             self._ids[self._names.setdefault(id, self.of(id))] = id
+        # A suffix is understood where none is needed now, since a model may have been shown it before.
+        self._former = {_suffixed(id, MAX_NAME): id for id in ids if id != _plain(id)}
 
     def of(self, id: str) -> str:
         """A tool's name. One that is not on offer, as an earlier call's may be, gets none that an offered one has."""
@@ -31,13 +33,10 @@ class ToolNames:
         return name
 
     def id_of(self, name: str, earlier: Iterable[str]) -> str:
-        """The tool that a model means: one on offer, or else of the `earlier` calls. Otherwise, the name itself.
-
-        A suffix is understood where none is needed, since the model may have been shown it before.
-        """
-        if name in self._ids:
-            return self._ids[name]
-        return next((id for id in (*self._names, *earlier) if name in (self.of(id), _suffixed(id, MAX_NAME))), name)
+        """The tool that a model means: one on offer, or else of the `earlier` calls. Otherwise, the name itself."""
+        if id := self._ids.get(name) or self._former.get(name):
+            return id
+        return next((id for id in earlier if self.of(id) == name), name)
 
 
 def call_id(id: str) -> str:

@@ -63,7 +63,7 @@ class Portable:
     def __init__(self, model: Model, tools: Sequence[ToolSpec]) -> None:
         self._model = model
         self._tools = tools
-        self._history: Sequence[Message] = ()
+        self._shown: Sequence[Message] = ()
 
     def tools(self) -> Sequence[ToolSpec]:
         """The tools, in their order, with names and schemas that are safe to send."""
@@ -71,8 +71,7 @@ class Portable:
 
     def messages(self, messages: Sequence[Message], omissions: Sequence[Omission]) -> Sequence[Message]:
         """The messages as this model takes them."""
-        self._history = messages
-        return _Lazy(self._messages(omissions))
+        return _Lazy(self._messages(messages, omissions))
 
     def restore(self, reply: ModelReply) -> ModelReply:
         """The reply with the tools' own ids, text that can be stored, and no call that must not run."""
@@ -99,11 +98,12 @@ class Portable:
         return _names_of(tuple([tool.id for tool in self._tools]))
 
     def _called(self) -> Iterator[str]:
-        return (part.tool for message in self._history for part in message.parts if isinstance(part, ToolUse))
+        return (part.tool for message in self._shown for part in message.parts if isinstance(part, ToolUse))
 
-    def _messages(self, omissions: Sequence[Omission]) -> Iterator[Message]:
+    def _messages(self, messages: Sequence[Message], omissions: Sequence[Omission]) -> Iterator[Message]:
+        self._shown = messages
         model, names, own = self._model, self._names, False
-        for message in without_refused(self._history, model.id, omissions):
+        for message in without_refused(messages, model.id, omissions):
             if message.role != "tool":  # results go as their calls do
                 own = written_by(message, model.id)
             yield _message(message, own, names, model.images, model.pdfs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from attrs import evolve
 from plugscope_api import (
     Context,
     Editor,
+    Model,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -29,6 +31,14 @@ _ANTHROPIC_VARIANTS = MappingProxyType(
 )
 ADAPTED = ("google", "google-vertex", "google-vertex-anthropic", "amazon-bedrock", "mistral", "pydantic-ai")
 """The protocols that go through pydantic-ai."""
+_STRUCTURED = ("openai", "openai-chat", "azure", "anthropic", "google", "google-vertex", "amazon-bedrock")
+_OWN_ADDRESS = re.compile(r"https://[\w.-]+\.(openai|anthropic|azure|googleapis)\.com(/.*)?")
+
+
+def _at_vendor(provider: Provider, model: Model) -> bool:
+    """A server that stands in for a vendor may ignore a schema in silence, or keep the model from calling tools."""
+    address = model.base_url or provider.base_url
+    return not address or bool(_OWN_ADDRESS.fullmatch(address))
 
 
 def _chat(id: str, name: str, base_url: str, *env: str) -> Provider:
@@ -106,9 +116,11 @@ async def protocols(ctx: Context) -> None:
 
     def add(editor: Editor[WireProtocol]) -> None:
         spoken = {"openai": openai, "openai-chat": chat, "openai-compatible": _from("chat"), "azure": azure}
-        for id, complete in (spoken | dict.fromkeys(ADAPTED, _from("extra"))).items():
-            editor.add(WireProtocol(id, complete, variants=_VARIANTS))
-        editor.add(WireProtocol("anthropic", _from("anthropic"), variants=_ANTHROPIC_VARIANTS))
+        spoken |= {**dict.fromkeys(ADAPTED, _from("extra")), "anthropic": _from("anthropic")}
+        for id, complete in spoken.items():
+            variants = _ANTHROPIC_VARIANTS if id == "anthropic" else _VARIANTS
+            structured = _at_vendor if id in _STRUCTURED else False
+            editor.add(WireProtocol(id, complete, variants=variants, structured_output=structured))
 
     await ctx.protocol.transform(add)
 
