@@ -21,6 +21,7 @@ COMMANDS = {
     "list": "List agents, tools, commands, skills, models or sessions.",
     "config": "Show the merged config, and the file behind each value.",
     "trust": "Let a project's own files run code, or stop letting them.",
+    "login": "Sign in to an MCP server or another integration.",
     "mcp": "Serve a project's tools to an MCP client over stdio.",
     "serve": "Serve projects over HTTP.",
     "new": "Write a plugin package, with a passing test.",

@@ -5,6 +5,7 @@ from base64 import b64encode
 from contextvars import ContextVar
 from itertools import count
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 from mcp import types
@@ -13,13 +14,14 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from plugscope import Location, __version__
-from plugscope.kernel import strip_secrets, to_data, to_wire
+from plugscope.kernel import CONFIG, encode, strip_secrets, to_data, to_wire
 from plugscope_api import (
     BeforeTool,
     ConfigChanged,
     Context,
     DomainChanged,
     EventStream,
+    File,
     Plugin,
     PluginFailure,
     PluginSettled,
@@ -30,6 +32,7 @@ from plugscope_api import (
 from plugscope_api.agent.mcp import CLIENTS
 
 from ..log import trace
+from .mcp_output import shortened, with_notice
 from .project import Project, report
 from .terminal import complain
 from .traces import readable
@@ -129,9 +132,16 @@ class _Tools:
             for image in result.images
         ]
         output = to_data(strip_secrets(result.output))
+        [config], tool = await self._here.domain(CONFIG).list(), await self._here.tool.get(name)
+        if not isinstance(output, dict):
+            output = None
+        elif tool is not None and tool.cut and len(encode(output)) > config.max_bytes:
+            schema = _listed(tool).output_schema
+            if (output := schema and shortened(output, schema, config.max_bytes)) is None and schema:
+                return _error(f"{name} ran, but its output is over {config.max_bytes:,} bytes.\n{result.content}")
         return types.CallToolResult(
-            content=[types.TextContent(text=result.content), *images],
-            structured_content=output if isinstance(output, dict) else None,
+            content=[types.TextContent(text=result.content), *images, *map(_embedded, result.files)],
+            structured_content=output,
         )
 
 
@@ -143,8 +153,13 @@ def _listed(tool: Tool[Any, Any]) -> types.Tool:
         name=tool.id,
         description=tool.description,
         input_schema={"type": "object", **listed["input"]},
-        output_schema=output if output and output.get("type") == "object" else None,
+        output_schema=with_notice(output) if output and output.get("type") == "object" else None,
     )
+
+
+def _embedded(file: File) -> types.EmbeddedResource:
+    uri, blob = f"attachment:{quote(file.name or 'file')}", b64encode(file.data).decode()
+    return types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri, mime_type=file.media_type, blob=blob))
 
 
 def _error(text: str) -> types.CallToolResult:

@@ -15,8 +15,9 @@ from ..operation import after_setup, remote
 from ..surface import Reader, Transformer, action
 from .message import Attachment
 from .model import ModelError
-from .session import Reply, Sessions
+from .session import Sessions
 from .session_errors import SessionError
+from .session_records import Reply
 
 __all__ = [
     "COMMANDS", "Command", "CommandCall", "CommandEditor", "CommandError", "CommandFields", "CommandOperations",

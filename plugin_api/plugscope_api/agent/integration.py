@@ -152,7 +152,7 @@ class IntegrationOperations(Protocol):
 class Integrations(Reader[Integration], IntegrationOperations):
     """`here.integration`: the services that take credentials, and signing in to them.
 
-    What is stored here is shared by the Locations of one `workspace`, and by no others.
+    What is stored here serves this Location, and the others of its `workspace` if it has one.
     """
 
     name = "integration"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Never, Protocol, TypedDict, Unpack, get_args
@@ -16,17 +17,24 @@ from ..event import Event
 from ..operation import after_setup, remote
 from ..secrets import SECRET
 from ..surface import Reader, Transformer
+from .message import Attachment
 
 __all__ = [
-    "MCP_SERVERS", "McpChanged", "McpEditor", "McpFields", "McpOAuth", "McpOperations", "McpServer", "McpServers",
-    "McpStatus", "PluginMcpServers",
+    "MCP_SERVERS", "McpChanged", "McpEditor", "McpError", "McpFields", "McpOAuth", "McpOperations", "McpResource",
+    "McpServer", "McpServers", "McpStatus", "PluginMcpServers",
 ]  # fmt: skip
 
+MCP_PREFIX = "mcp:"
+"""How the id of a server's integration starts."""
 CLIENTS = "PLUGSCOPE_MCP_CLIENTS"
 """The variable that lists the Locations above a server, so that `plugscope mcp` does not start itself without end."""
 
-McpState = Literal["connecting", "connected", "failed", "disabled"]
+McpState = Literal["connecting", "connected", "needs_auth", "failed", "disabled"]
 McpProtocol = Literal["auto", "legacy", "2026-07-28"]
+
+
+class McpError(Exception):
+    """There is no such MCP server, it cannot be reached, or it refused the request."""
 
 
 @frozen
@@ -38,8 +46,10 @@ class McpOAuth:
     client_secret: str | None = field(default=None, repr=SECRET)
     scope: str | None = None
     """The scopes to ask for, with spaces between them. By default, those that the server names."""
-    redirect_uri: str = "http://127.0.0.1:19876/mcp/oauth/callback"
-    """Where the browser is sent with the code. `plugscope login` listens there, if it is on this machine."""
+    callback_port: int = 19876
+    """The port on 127.0.0.1 that the browser is sent back to. `plugscope login` listens there."""
+    redirect_uri: str | None = None
+    """Where to send it instead, such as a page of your own application."""
 
 
 @frozen
@@ -68,6 +78,14 @@ class McpServer:
     """With None, or with an Authorization header, nobody is asked to sign in."""
     configured: bool = field(default=False, kw_only=True, eq=False)
     """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
+
+    @property
+    def integration(self) -> str | None:
+        """The id by which to sign in to it with `integration`, if it is one that takes OAuth."""
+        has_own = any(name.lower() == "authorization" for name in self.headers) or re.match(
+            "[^/]*//[^/]*@", self.url or ""
+        )
+        return None if has_own or not (self.url and self.oauth) else f"{MCP_PREFIX}{self.id}"
 
     def __attrs_post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
@@ -125,6 +143,18 @@ class McpStatus:
 
 
 @frozen
+class McpResource:
+    """A document or some data that an MCP server gives by its URI."""
+
+    uri: str
+    name: str
+    description: str = ""
+    media_type: str | None = None
+    template: bool = False
+    """Whether `uri` has `{fields}` to fill in."""
+
+
+@frozen
 class McpChanged(Event):
     """A server connected, failed, or changed what it offers."""
 
@@ -143,6 +173,14 @@ class McpOperations(Protocol):
     @after_setup
     def connect(self, id: str) -> Effect[McpStatus, KeyError, Never]:
         """Wait until a server has connected or failed. One that had already failed is tried again first."""
+
+    @after_setup
+    def resources(self, id: str) -> Effect[builtins.list[McpResource], McpError, Never]:
+        """The resources that a server lists now, and then its templates."""
+
+    @after_setup
+    def read(self, id: str, uri: str) -> Effect[builtins.list[Attachment], McpError, Never]:
+        """A resource's contents, fit to attach to a prompt. No permission is asked, as it is for a model."""
 
 
 class McpServers(Reader[McpServer], McpOperations):

@@ -4,11 +4,22 @@ import json
 import os
 import sys
 import time
+from base64 import b64encode
 from pathlib import Path
 
 OBJECT = {"type": "object"}
 NUMBERS = {**OBJECT, "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}, "required": ["a", "b"]}
 SUM = {**OBJECT, "properties": {"sum": {"type": "integer"}}, "required": ["sum"]}
+PDF = b"%PDF-1.4 %%EOF"
+ODD = {
+    "broken": {"inputSchema": {**OBJECT, "properties": {"x": {"$ref": "#/nowhere"}}}},
+    "null": {"inputSchema": None, "description": None},
+    "untyped": {"inputSchema": {"required": None}},
+    "numbered": {"description": 7},
+    "dashed": {"inputSchema": {**OBJECT, "properties": {"x": {"pattern": r"^[\w-.]+$"}, "y": {"pattern": "(?"}}}},
+    "older": {"inputSchema": {**OBJECT, "properties": {"x": {"minimum": 0, "exclusiveMinimum": True}}}},
+    "looks": {"annotations": {"readOnlyHint": True}},
+}
 
 
 class Server:
@@ -17,13 +28,15 @@ class Server:
         self.cancelled = []
         self.tools = [{"name": "add", "description": "Adds", "inputSchema": NUMBERS, "outputSchema": SUM}]
         for name in ("pid", "env", "fail", "die", "hang", "cancelled", "grow", "picture", *names):
-            schema = {**OBJECT, "properties": {"x": {"$ref": "#/nowhere"}}} if name == "broken" else OBJECT
-            self.tools.append({"name": name, "inputSchema": schema})
+            self.tools.append({"name": name, "inputSchema": OBJECT, **ODD.get(name, {})})
+        self.names = names
 
     def handle(self, message):
         method, params = message["method"], message.get("params") or {}
         if method == "notifications/cancelled":
             self.cancelled.append(params["requestId"])
+        if method == "server/discover" and "fragile" in self.names:
+            sys.exit("unknown method")
         if "id" not in message:
             return
         handler = getattr(self, method.replace("/", "_"), None)
@@ -34,6 +47,7 @@ class Server:
 
     def initialize(self, params):
         capabilities = {"tools": {"listChanged": True}, "prompts": {}}
+        capabilities |= {"resources": {}} if "library" in self.names else {}
         return {
             "protocolVersion": "2025-06-18",
             "capabilities": capabilities,
@@ -50,6 +64,16 @@ class Server:
 
     def prompts_get(self, params):
         return {"messages": [{"role": "user", "content": {"type": "text", "text": json.dumps(params["arguments"])}}]}
+
+    def resources_list(self, params):
+        return {"resources": [{"uri": "lib://a%20b.pdf", "name": "Paper", "mimeType": "application/pdf"}, {"uri": 1}]}
+
+    def resources_templates_list(self, params):
+        return {"resourceTemplates": [{"uriTemplate": "lib://notes/{id}", "name": "Note"}]}
+
+    def resources_read(self, params):
+        content = {"mimeType": "application/pdf", "blob": b64encode(PDF).decode()}
+        return {"contents": [params | (content if params["uri"].endswith(".pdf") else {"text": f"On {params['uri']}"})]}
 
     def tools_call(self, params):
         match params["name"], params.get("arguments"):
@@ -76,6 +100,8 @@ class Server:
             case "picture", _:
                 kinds = [("image", "image/png"), ("audio", "audio/wav")]
                 return {"content": [{"type": kind, "mimeType": mime, "data": "UE5H"} for kind, mime in kinds]}
+            case "mirror", result:
+                return result
             case name, _:
                 return text(f"the server's {name}")
 

@@ -1,6 +1,7 @@
 import ast
 import json
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 
 import anyio
@@ -8,8 +9,10 @@ import pytest
 from attrs import field, frozen
 
 from plugscope_api import SECRET, Image, Plugin, Tool, ToolError, ToolReply, ToolResult
+from tests import support
 from tests.agent.interop.common import alive, config, local, said
-from tests.support import giving, opened, saying, status, until, write
+from tests.agent.interop.common import config as servers
+from tests.support import giving, saying, status, until, write
 
 
 @pytest.fixture
@@ -59,6 +62,10 @@ class Watcher:
     @property
     def shown(self):
         return {spec.id: spec for spec in self.requests[-1].tools}
+
+
+def opened(directory, *plugins, config=(), **options):
+    return support.opened(directory, *plugins, config={"codemode": True, **dict(config)}, **options)
 
 
 def limits(**options):
@@ -354,3 +361,40 @@ async def test_a_script_gets_no_secret_and_is_told_of_images_left_out(tmp_path):
         result = await execute(here, "await tools.shoot()")
     assert (result.output, len(result.images)) == ({"name": "a"}, 8)
     assert "first 8 of 9 images" in result.content
+
+
+async def test_it_is_on_only_where_config_says_so(tmp_path):
+    watcher, tools = Watcher(), giving(ADD)
+    async with support.opened(tmp_path, tools, watcher.plugin, config={}) as (host, here):
+        await replay(here, {"tool": "add", "input": {"a": 1}})
+        assert "add" in watcher.shown and await here.tool.get("execute") is None
+        await host.location(tmp_path, config=servers(calc=local(codemode=True)))
+        await here.mcp.connect("calc")
+        assert await replay(here, script("await tools.calc_pid() != ''")) == [("completed", "true")]
+        assert {"add", "execute"} <= watcher.shown.keys() and "calc_add" not in watcher.shown
+        assert (await here.tool.get("execute")).mutates
+
+
+async def test_a_script_calls_functions_as_tools_and_its_context_reaches_them(tmp_path):
+    outer = ContextVar("outer", default="none")
+
+    def total(prices: list[int], extra: int = 1) -> Sum:
+        """Add up prices."""
+        return Sum(sum(prices) + extra)
+
+    async def within() -> str:
+        return outer.get()
+
+    def blocking() -> str:
+        return outer.get()
+
+    watcher = Watcher()
+    async with opened(tmp_path, giving(*map(Tool.of, (total, within, blocking))), watcher.plugin) as (_, here):
+        for name in ("first", "second"):
+            outer.set(name)
+            result = await execute(
+                here, "[await tools.total(prices=[1, 2]), await tools.within(), await tools.blocking()]"
+            )
+            assert result.output == [{"sum": 4}, name, name]
+        await replay(here, script("1"))
+    assert "async def total(*, prices: list[int], extra: int = 1) -> TypedDict" in watcher.shown["execute"].description

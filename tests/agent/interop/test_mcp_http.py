@@ -31,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
             error = {"code": -32001, "message": f"{self.headers['Authorization']} may not use {self.path}"}
             return self.reply(401, {"id": message.get("id"), "error": error})
         if self.headers.get("Mcp-Session-Id", state.session) != state.session:
-            return self.reply(404, None)
+            return self.reply(*state.forgotten)
         Server(replies.append).handle(message)
         self.reply(200 if replies else 202, replies[-1] if replies else None)
 
@@ -57,6 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 def older():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.session, server.down, server.paths = "first", False, set()
+        server.forgotten = 404, None
         url = f"http://127.0.0.1:{server.server_port}/hunter2-path/mcp?key=hunter2-query"
         server.entry = {"type": "remote", "url": url, "headers": {"Authorization": KEY}}
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -111,10 +112,30 @@ async def test_a_newer_server_announces_changes_reports_progress_and_hears_of_ca
         await until(lambda: cancelled)
 
 
-async def test_a_call_goes_through_after_the_server_forgot_its_session(tmp_path, older):
+@pytest.mark.parametrize(
+    ("anyio_backend", "answer"),
+    [
+        ("asyncio", (404, None)),
+        ("trio", (404, None)),
+        ("asyncio", (400, None)),
+        ("trio", (400, {"id": None, "error": {"code": -32000, "message": "Bad Request"}})),
+        ("asyncio", (400, {"id": "server-error", "error": {"code": -32600, "message": "No valid session ID"}})),
+    ],
+)
+async def test_a_call_goes_through_after_the_server_forgot_its_session(tmp_path, older, answer):
+    older.forgotten = answer
     async with opened(tmp_path, config=config(web=older.entry)) as (_, here):
         older.session = "second"
         assert await said(here, "web_add", {"a": 1, "b": 2}) == '{"sum":3}'
+
+
+async def test_a_400_that_is_about_the_call_fails_only_the_call(tmp_path, older):
+    async with opened(tmp_path, config=config(web=older.entry)) as (_, here):
+        older.session, older.forgotten = "second", (400, {"id": 1, "error": {"code": -32602, "message": "No such b"}})
+        with pytest.raises(ToolError, match=r"No such b \(HTTP 400\)"):
+            await here.tool.call("web_pid")
+        older.session = "first"
+        assert [status.state for status in await here.mcp.status()] == ["connected"]
 
 
 async def test_a_call_fails_while_the_server_is_down_and_works_once_it_is_back(tmp_path, older):

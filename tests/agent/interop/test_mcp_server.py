@@ -91,6 +91,9 @@ async def test_a_client_gets_the_tools_under_hooks_and_permissions_and_hears_of_
             result = await client.call_tool("echo", {"text": "hi"}, progress_callback=note)
             assert (result.content[0].text, result.structured_content) == ("hi", {"text": "hi"})
 
+            long = (await client.call_tool("echo", {"text": "x" * 300_000})).structured_content
+            assert 1000 < len(long["text"]) < 51_200 and "not the whole output" in long["_cut"]
+
             assert await refusal("echo", {"text": "forbidden"}) == "blocked: not that"
             assert (await refusal("echo", {"text": 1})).startswith("invalid: ")
             assert (await refusal("denied")).startswith("denied: ")
@@ -112,7 +115,7 @@ async def test_a_client_gets_the_tools_under_hooks_and_permissions_and_hears_of_
                 await until(lambda: any(isinstance(each, types.ToolListChangedNotification) for each in messages))
             assert "shout" in [tool.name for tool in (await client.list_tools()).tools]
     assert not any(isinstance(message, Exception) for message in messages)
-    assert (home / "stderr").read_text().count("noise") == 5
+    assert (home / "stderr").read_text().count("noise") == 8
 
 
 async def test_sigterm_runs_the_plugins_cleanup(tmp_path):

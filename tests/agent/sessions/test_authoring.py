@@ -93,7 +93,7 @@ async def test_code_mode_shows_and_searches_a_namespaces_description(tmp_path, a
     async def plugin(ctx):
         await ctx.tool.namespace.transform(lambda editor: [editor.add(Namespace(*each)) for each in about.items()])
 
-    async with opened(tmp_path, fake.plugin, tools) as (host, here):
+    async with opened(tmp_path, fake.plugin, tools, config={"codemode": True}) as (host, here):
         session = await here.session.create()
         await here.session.prompt(session.id, "go")
         await host.register(plugin)
@@ -113,7 +113,10 @@ async def test_new_rules_give_a_script_no_tool_that_a_hook_took_out(tmp_path, an
         event.tools = [tool for tool in event.tools if tool.id != "hidden"]
 
     tools = giving(saying("said"), saying("secret", "hidden"))
-    async with opened(tmp_path, Fake(reply).plugin, tools, hooking("context", hide)) as (_, here):
+    async with opened(tmp_path, Fake(reply).plugin, tools, hooking("context", hide), config={"codemode": True}) as (
+        _,
+        here,
+    ):
         session = await here.session.create()
         await here.session.prompt(session.id, "go")
         assert [each.status for each in results(await here.session.messages(session.id))] == ["failed"]

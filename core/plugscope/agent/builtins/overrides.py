@@ -15,6 +15,8 @@ from plugscope_api import (
     COMMANDS,
     INTEGRATIONS,
     MCP_SERVERS,
+    MODELS,
+    PROVIDERS,
     REFERENCES,
     SEARCH_BACKENDS,
     SKILLS,
@@ -32,6 +34,8 @@ Transform = Callable[[Any], None]
 _POLICIES: dict[Domain[Any, Any], tuple[Action, ...]] = {
     AGENTS: (),
     COMMANDS: (),
+    PROVIDERS: (),
+    MODELS: (),
     REFERENCES: (),
     SKILLS: ("skill.use",),
     MCP_SERVERS: ("mcp.use",),

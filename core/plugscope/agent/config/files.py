@@ -52,7 +52,7 @@ class Files:
 
     def protect(self, path: Path) -> None:
         """Note a path that config or code comes from."""
-        self.protected[real(path)] = None
+        self.protected[self.seen.real(path)] = None
 
     def affords(self, paths: Sequence[str], what: str, file: object, where: object) -> bool:
         """Whether an untrusted project may have these paths checked too. If not, `what` is to be left out."""
@@ -102,7 +102,7 @@ class Files:
         stack: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
         while stack:
             current, above = stack.pop()
-            if not self.reaches(current, trusted) or (here := real(current)) in above:
+            if not self.reaches(current, trusted) or (here := self.seen.real(current)) in above:
                 continue
             self._links += os.path.islink(current)
             if self._entries > MAX_ENTRIES or self._links > MAX_LINKS:

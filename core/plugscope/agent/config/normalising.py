@@ -14,7 +14,10 @@ from .merging import merge
 from .spellings import COMMON_OPTIONS, common_name
 
 Data = dict[str, Any]
-ACTIONS = {"bash": "shell", "task": "subagent", "write": "edit", "patch": "edit", "apply_patch": "edit"}
+ACTIONS = {
+    "bash": "shell", "task": "subagent", "write": "edit", "patch": "edit", "apply_patch": "edit",
+    "list_mcp_resources": "opencode_list_mcp_resources", "read_mcp_resource": "opencode_read_mcp_resource",
+}  # fmt: skip
 
 
 def normalise(document: Data) -> Data:
@@ -105,8 +108,9 @@ def _model(model: Data) -> None:
         model |= model.pop("provider")
     _rename(model, id="modelID")
     _endpoint(model)
-    if "tool_call" in model:
-        _move(model, "tool_call", _inner(model, "capabilities"), "tools")
+    for old, new in (("tool_call", "tools"), ("structured_output", "structuredOutput")):
+        if old in model:
+            _move(model, old, _inner(model, "capabilities"), new)
     _move(model, "modalities", model, "capabilities")
     if isinstance(variants := model.get("variants"), dict):
         model["variants"] = [

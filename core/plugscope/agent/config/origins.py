@@ -27,6 +27,8 @@ _KEYS: Mapping[str, Mapping[str, Sequence[str]]] = MappingProxyType(
             "output_limit": ["limit.output"],
             "tools": ["capabilities.tools"],
             "images": ["capabilities.input"],
+            "pdfs": ["capabilities.input"],
+            "structured_output": ["capabilities.structuredOutput"],
             REMOVED: ["disabled"],
         },
         "websearch": {REMOVED: ["disabled"]},

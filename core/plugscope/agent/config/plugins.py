@@ -86,8 +86,8 @@ def shared_modules(entries: Sequence[PluginEntry], folders: Sequence[PluginFolde
 
 
 def _is_script(path: Path) -> bool:
-    if path.suffix in _SCRIPTS:
-        return True
+    if path.suffix in (*_SCRIPTS, ".py"):
+        return path.suffix != ".py"
     return not os.path.exists(path / "__init__.py") and any(os.path.exists(path / name) for name in _SCRIPT_FOLDER)
 
 

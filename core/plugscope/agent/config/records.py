@@ -319,6 +319,11 @@ class Config(Shared):
         """The most bytes of a result that a model is given."""
         return self.tool_output.max_bytes
 
+    @property
+    def uses_codemode(self) -> bool:
+        """Whether Code Mode is on, for all tools or for those of some MCP servers."""
+        return any(each.codemode for each in self.mcp.servers.values()) if self.codemode is None else self.codemode
+
     @cached_property
     def ceilings(self) -> tuple[tuple[Rule, ...], ...]:
         """The policies on tool calls. In each group the last rule that matches counts, and nothing can loosen it."""

@@ -89,6 +89,8 @@ class _Commands:
             yield Text(f"The file {written}:\n{result.content}")
             for image in result.images:
                 yield image
+            for file in result.files:
+                yield file
 
     async def _output(self, origin: Origin, command: str) -> str:
         result = await self._call("shell", {"command": command}, origin, f"!`{command}`")

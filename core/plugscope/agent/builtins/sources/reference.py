@@ -29,6 +29,7 @@ from ...config import config_of
 from ...permission import READABLE, Readable
 from ...settings import HostSettings
 from .backends import choose, leased
+from .cache import cache_in, is_due, mark_used, prune
 from .git.fetching import address, fetch, fetched_at
 
 MAX_AGE = 24 * 3600
@@ -52,6 +53,8 @@ class _References:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._registry = ctx.service(Registry)
+        self._settings = settings = ctx.service(HostSettings)
+        self._base = ctx.location.directory if ctx.location.has_directory else settings.home
         self._fetches: dict[Path, _Fetch] = {}
 
     @implementation(ReferenceUnavailable)
@@ -103,18 +106,21 @@ class _References:
 
     def _folder(self, reference: Reference) -> Path:
         if reference.path is not None:
-            return real(self._ctx.location.directory / os.path.expanduser(reference.path))
+            return real(self._base / os.path.expanduser(reference.path))
         # The password is part of the key: nobody is served what only another's password could fetch.
         name = folder_name(self._address(reference), reference.branch)
-        return (self._ctx.service(HostSettings).data / "references").resolve() / name / "files"
+        return cache_in(self._settings.data) / name / "files"
 
     def _address(self, reference: Reference) -> str:
-        return address(reference.repository or "", self._ctx.location.directory)
+        return address(reference.repository or "", self._base)
 
     def _keep_fresh(self, reference: Reference, folder: Path) -> _Fetch | None:
-        """Start a fetch if one is due."""
+        """Note that it is used, and start a fetch if one is due."""
+        if reference.repository is None:
+            return None
+        mark_used(folder, self._settings.data, self._ctx.location)
         now, last = time.time(), self._fetches.get(folder)
-        if reference.repository is None or fetched_at(folder) > now - MAX_AGE:
+        if fetched_at(folder) > now - MAX_AGE:
             return None
         if last is not None and (last.task.exit is None or last.began > now - RETRY):
             return None
@@ -133,6 +139,7 @@ class _References:
                 return problem
             return None
 
+        mark_used(folder, self._settings.data, self._ctx.location)
         started = self._fetches[folder] = _Fetch(time.time(), self._ctx.scope.spawn(fetching))
         return started
 
@@ -142,3 +149,5 @@ async def plugin(ctx: Context) -> None:
     references = cast("_References", ctx.service(ReferenceOperations))
     await ctx.domain(READABLE).transform(references.allow)
     await ctx.session.hook("context", references.tell)
+    if is_due(data := ctx.service(HostSettings).data):
+        await anyio.to_thread.run_sync(prune, data, abandon_on_cancel=True)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from plugscope.kernel import installed
 from plugscope_api import Context, Plugin
-from plugscope_runtime.lowlevel import running_trio
 
 from .limits import Limits
 from .mode import CodeMode
@@ -18,8 +17,9 @@ from .mode import CodeMode
 
 @Plugin.define("plugscope.codemode")
 async def plugin(ctx: Context) -> None:
+    """Does nothing until config says `"codemode": true`."""
     limits = Limits.of(ctx.options)
-    if not running_trio() and installed("pydantic_monty"):
+    if installed("pydantic_monty"):
         mode = CodeMode(ctx, limits)
         await ctx.tool.transform(mode.add_execute)
         await ctx.session.hook("context", mode.swap)

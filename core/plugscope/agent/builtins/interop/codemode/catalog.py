@@ -46,7 +46,7 @@ class Function:
 
 
 class Catalog:
-    """`shown` is what the model is offered, and `unlisted` what it may call all the same."""
+    """`shown` is what the model is offered, and `unlisted` what it may call all the same. The `entries` join it."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Catalog:
         tokens: int,
     ) -> None:
         self.offered = offered
-        specs = [spec for spec in offered if spec.id in entries and entries[spec.id].record.codemode]
+        specs = [spec for spec in offered if spec.id in entries]
         ids = [spec.id for spec in specs]
         names = dict(zip(ids, safe_names(ids, _identifier), strict=True))
         self.functions = [Function(names[spec.id], spec, entries[spec.id]) for spec in specs]

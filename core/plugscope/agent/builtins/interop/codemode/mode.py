@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import Any
 from weakref import ref
 
-from plugscope.kernel import Generation, Registry
+from attrs import evolve
+
+from plugscope.kernel import CONFIG, Generation, Registry
 from plugscope_api import (
     NAMESPACES,
     TOOLS,
@@ -20,12 +23,13 @@ from plugscope_api import (
     ToolResult,
     ToolSpec,
 )
+from plugscope_runtime.lowlevel import running_trio
 
+from ....config import Config, config_in, config_of
 from ....tools import ToolPath
-
-if TYPE_CHECKING:
-    from .limits import Limits
+from ..mcp.offers import safe_name
 from .catalog import Catalog
+from .limits import Limits
 
 EXECUTE = "execute"
 _CATALOGS_KEPT = 32  # for one set of tools: agents, sessions and hooks each offer their own share of it
@@ -33,6 +37,7 @@ _CATALOGS_KEPT = 32  # for one set of tools: agents, sessions and hooks each off
 
 class CodeMode:
     def __init__(self, ctx: Context, limits: Limits) -> None:
+        self._ctx = ctx
         self._registry = ctx.service(Registry)
         self._path = ctx.service(ToolPath)
         self._limits = limits
@@ -46,16 +51,22 @@ class CodeMode:
             output={},
             execute=self._execute,
             codemode=False,
+            timeout=inf,  # it has `seconds`
         )
 
     def add_execute(self, tools: ToolEditor) -> None:
         """A plugin that has a tool of this name keeps it, and then all tools are offered directly."""
-        if tools.get(EXECUTE) is None and any(tool.codemode for tool in tools.list()):
-            tools.add(self._tool)
+        config = config_of(tools)
+        if not config.uses_codemode or tools.get(EXECUTE) is not None:
+            return
+        if running_trio():
+            self._ctx.log.warning("Code Mode needs asyncio, so tools are offered directly")
+        elif joining := _joining(tools.list(), config):
+            tools.add(evolve(self._tool, mutates=any(tool.mutates for tool in joining)))
 
     def swap(self, step: StepContext) -> None:
         generation = self._generation()
-        if generation[TOOLS].records.get(EXECUTE) is not self._tool:
+        if (execute := generation[TOOLS].records.get(EXECUTE)) is None or execute.execute is not self._tool.execute:
             return
         catalog = self._catalog(generation, step.tools)
         step.tools = catalog.shown
@@ -80,17 +91,22 @@ class CodeMode:
 
     def _catalog(self, generation: Generation, offered: Sequence[ToolSpec]) -> Catalog:
         table, namespaces, offered = generation[TOOLS], generation[NAMESPACES], tuple(offered)
-        known = table.derive((self, namespaces), _recent)
+        known = table.derive((self, namespaces, generation[CONFIG]), _recent)
         for catalog in known:
             if catalog.offered is offered:
                 return catalog
         for catalog in known:  # an earlier hook made a sequence of its own
             if catalog.offered == offered:
                 return catalog
-        from .catalog import Catalog
-
-        known.appendleft(Catalog(offered, table.entries, namespaces.records, EXECUTE, int(self._limits.tokens)))
+        entries = {tool.id: table.entries[tool.id] for tool in _joining(table.records.values(), config_in(generation))}
+        known.appendleft(Catalog(offered, entries, namespaces.records, EXECUTE, int(self._limits.tokens)))
         return known[0]
+
+
+def _joining(tools: Iterable[Tool[Any, Any]], config: Config) -> list[Tool[Any, Any]]:
+    """The tools of the catalog. Where only some MCP servers say `"codemode": true`, it has only theirs."""
+    servers = {safe_name(id) for id, server in config.mcp.servers.items() if server.codemode}
+    return [tool for tool in tools if tool.codemode and (config.codemode or tool.namespace in servers)]
 
 
 def _recent() -> deque[Catalog]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -18,14 +18,15 @@ from pydantic_monty import (
 )
 
 from plugscope.kernel import MAX_BYTES, Mismatch, encode, strip_secrets, to_data
-from plugscope_api import Image, ToolCall, ToolError, ToolResult
+from plugscope_api import File, Image, ToolCall, ToolError, ToolResult
 from plugscope_runtime import Scope, Succeeded
 
 from .catalog import Catalog, Function
 from .limits import Limits
 
 AT_ONCE = 16
-MAX_IMAGES = 8
+MAX_MEDIA = 8
+"""The most images, and again the most files, that a script passes on."""
 
 
 class Script:
@@ -38,8 +39,10 @@ class Script:
         self._stop = anyio.move_on_after(limits.seconds)
         self._why = f"The script did not end in {limits.seconds:g} s"
         self._turns = anyio.Semaphore(AT_ONCE)
-        self._made = self._ended = self._images_given = 0
+        self._made = self._ended = 0
         self._images: list[Image] = []
+        self._files: list[File] = []
+        self._given: Counter[str] = Counter()
 
     async def run(self, code: str) -> ToolResult[Any]:
         printed = CollectString(int(self._limits.output_bytes))
@@ -58,14 +61,16 @@ class Script:
                 failure = self._why
             running = self._made - self._ended
         notes = [f"Calls still running when the script ended, and cancelled: {running}"] if running else []
-        if self._images_given > MAX_IMAGES:
-            notes.append(f"Only the first {MAX_IMAGES} of {self._images_given} images are shown.")
+        notes += (
+            f"Only the first {MAX_MEDIA} of {n} {kind} are shown." for kind, n in self._given.items() if n > MAX_MEDIA
+        )
         if failure is not None:  # first, where cutting cannot reach it
             notes += [f"It printed:\n{printed.output}"] if printed.output else []
             raise ToolError("\n".join([failure, *notes]))
         shown = "" if value is None else value if isinstance(value, str) else encode(value).decode()
         content = "\n".join(part for part in (printed.output.rstrip("\n"), shown, *notes) if part)
-        return ToolResult(content or "The script printed and returned nothing.", value, images=tuple(self._images))
+        content = content or "The script printed and returned nothing."
+        return ToolResult(content, value, images=tuple(self._images), files=tuple(self._files))
 
     async def _interpret(self, code: str, printed: CollectString) -> object:
         limits = self._limits
@@ -115,9 +120,11 @@ class Script:
             return error
         finally:
             self._ended += 1
-        self._images_given += len(result.images)
-        self._images += result.images[: MAX_IMAGES - len(self._images)]
-        return result.content if function.output is None else to_data(strip_secrets(result.output))
+        self._given.update(images=len(result.images), files=len(result.files))
+        self._images += result.images[: MAX_MEDIA - len(self._images)]
+        self._files += result.files[: MAX_MEDIA - len(self._files)]
+        only_text = not function.output and result.output is None
+        return result.content if only_text else to_data(strip_secrets(result.output))
 
 
 def _data(value: object, limit: float) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from attrs import asdict
+
 from plugscope_api import MCP_SERVERS, Context, McpEditor, McpOAuth, McpServer, Plugin
 
 from ....config import config_of
@@ -58,5 +60,5 @@ def _settings(entry: McpServerConfig, config: McpConfig) -> dict[str, Any]:
 def _oauth(given: McpOAuthConfig) -> McpOAuth | None:
     if given.disabled:
         return None
-    redirect = given.redirect_uri or (given.callback_port and f"http://127.0.0.1:{given.callback_port}/callback")
-    return McpOAuth(given.client_id, given.client_secret, given.scope, redirect or McpOAuth().redirect_uri)
+    fields = {name: value for name, value in asdict(given).items() if value is not None and name != "disabled"}
+    return McpOAuth(**fields)

@@ -15,10 +15,18 @@ class Forgotten(Lost):
     """A remote server no longer knows our session, so it did not carry out the request."""
 
 
-def reason_of(error: BaseException) -> str:
+class Unauthorized(Lost):
+    """A remote server wants somebody to sign in."""
+
+
+def cause_of(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = (error.subgroup(McpFailure) or error).exceptions[0]
-    if isinstance(error, McpFailure):
+    return error
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error := cause_of(error), McpFailure):
         return str(error)
     if hasattr(error, "errors"):  # pydantic's text would quote part of the message, and part of a secret with it
         return "sent a message that is not valid MCP"

@@ -10,16 +10,19 @@ from typing import Any
 import anyio
 from anyio.abc import TaskStatus
 from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from plugscope.kernel import VERSION
-from plugscope_api import McpServer
+from plugscope_api import McpResource, McpServer
 from plugscope_runtime.lowlevel import Latch
 
 from ....models import Tls
-from .errors import Forgotten, Lost, McpFailure, reason_of
+from .errors import Forgotten, Lost, McpFailure, Unauthorized, cause_of, reason_of
+from .listings import Sieve
 from .local import LocalServer
+from .signin import SignIn
 from .transports import over_http, over_stdio
 
 MAX_LISTED = 10_000
@@ -27,27 +30,43 @@ _PAUSE = 0.1  # between listings, however often a server says that its lists hav
 
 
 class Link:
-    def __init__(self, server: McpServer, local: LocalServer | None, tls: Tls) -> None:
+    def __init__(
+        self, server: McpServer, local: LocalServer | None, tls: Tls, sign_in: SignIn | None, *, legacy: bool
+    ) -> None:
         self.tools: list[types.Tool] = []
         self.prompts: list[types.Prompt] = []
+        self.has_resources = False
+        self.is_open = False
+        """Whether the handshake has been finished."""
+        self._sieve = Sieve()
         self._server = server
         self._local = local
         self._refusals: list[str] = []
         self._stale = Latch()
         self._lost: Lost | None = None
         self._client = Client(
-            over_stdio(local) if local else over_http(server, tls, self._refusals),
+            over_stdio(local) if local else over_http(server, tls, sign_in, self._refusals),
+            mode="legacy" if legacy else "auto",
+            middleware=[self._sieve],
             client_info=types.Implementation(name="plugscope", version=VERSION),
             message_handler=self._notified,
             validate_tool_results=False,  # the call path does that
             cache=None,
         )
 
+    @property
+    def refused(self) -> dict[str, dict[str, str]]:
+        """Why, for each of the "tools" and "prompts" that the server listed and that is not valid."""
+        return self._sieve.refused
+
     async def serve(self, on_listed: Callable[[Link], None]) -> None:
         """Ends only by an error. `on_listed` is called after the first listing, and after each later one."""
         seconds = self._server.startup_timeout
         with self._failures(), self._deadline(seconds, "finish its handshake") as handshake:
             async with self._client, anyio.create_task_group() as tasks:
+                self.is_open = True
+                if self._server.protocol not in ("auto", "legacy", self._client.protocol_version):
+                    raise McpFailure(f"does not speak the protocol {self._server.protocol}")
                 await tasks.start(self._listen)
                 handshake.deadline = inf
                 await self._list()
@@ -77,10 +96,26 @@ class Link:
         with self._failures(), self._deadline(self._server.execution_timeout, "answer"):
             return await self._client.get_prompt(name, arguments)
 
+    async def list_resources(self) -> list[McpResource]:
+        resources = await self._pages(self._client.list_resources, "resources")
+        templates = []
+        with suppress(McpFailure):  # many have none, and say so with an error
+            templates = await self._pages(self._client.list_resource_templates, "resource_templates")
+        uris = [
+            *((each, each.uri, False) for each in resources),
+            *((each, each.uri_template, True) for each in templates),
+        ]
+        return [McpResource(uri, each.name, each.description or "", each.mime_type, kind) for each, uri, kind in uris]
+
+    async def read_resource(self, uri: str) -> types.ReadResourceResult:
+        with self._failures(), self._deadline(self._server.execution_timeout, "answer"):
+            return await self._client.read_resource(uri)
+
     async def _list(self) -> None:
         client = self._client
         if self._lost is None:
             self._stale = Latch()
+        self.has_resources = client.server_capabilities.resources is not None
         if client.server_capabilities.tools is not None:
             self.tools = await self._pages(client.list_tools, "tools")
         if client.server_capabilities.prompts is not None:
@@ -139,10 +174,15 @@ class Link:
             yield
         except McpFailure:
             raise
-        except (ConnectionClosedError, SessionNotFoundError) as error:
-            forgotten = isinstance(error, SessionNotFoundError)
-            self._lost = Forgotten("ended the session") if forgotten else Lost("closed the connection")
+        except Exception as error:
+            match cause_of(error):
+                case Unauthorized() | AuthorizationRequiredError():
+                    self._lost = Unauthorized("needs somebody to sign in")
+                case SessionNotFoundError():
+                    self._lost = Forgotten("ended the session")
+                case ConnectionClosedError() if not isinstance(error, ExceptionGroup):
+                    self._lost = Lost("closed the connection")
+                case _:
+                    raise McpFailure(reason_of(error) + "".join(f" ({each})" for each in self._refusals)) from None
             self._stale.set()
             raise self._lost from None
-        except Exception as error:
-            raise McpFailure(reason_of(error) + "".join(f" ({status})" for status in self._refusals)) from None

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
-from plugscope.kernel import CONFIG, EventBus, Registry, Schemas
+from plugscope.kernel import CONFIG, EventBus, Registry
 from plugscope_api import (
     COMMANDS,
     MCP_SERVERS,
     TOOLS,
+    Attachment,
     BaseEditor,
     Context,
     McpChanged,
+    McpError,
+    McpResource,
     McpServer,
     McpStatus,
     implementation,
@@ -24,11 +27,16 @@ from plugscope_api.lowlevel import suggest
 from plugscope_runtime import Fiber
 
 from ....config import config_in, config_of
-from ....models import Tls
 from ....settings import HostSettings
+from .content import of_resource
+from .errors import McpFailure
+from .sdk import import_sdk
 
 if TYPE_CHECKING:
     from .connection import Connection
+    from .link import Link
+
+A = TypeVar("A")
 
 
 class Pool:
@@ -44,17 +52,15 @@ class Pool:
             # A replay is how we hear of a change without a task in every Location. It may be a draft's, which is never
             # published, so the task looks at what is current when it runs.
             self._ctx.scope.spawn(self._follow)
-        for connection in self._connected_as(servers, config_of(tools).trusted):
+        for connection in self.connected(tools):
             _add_new(tools, connection.offers.tools)
 
     def offer_commands(self, commands: BaseEditor[Any]) -> None:
-        for connection in self._connected_as(commands.read(MCP_SERVERS), config_of(commands).trusted):
+        for connection in self.connected(commands):
             _add_new(commands, connection.offers.commands)
 
     async def start(self, servers: Collection[McpServer], seconds: float) -> None:
         """Connect to all at once, and wait so long for them. The slower ones join when they can."""
-        from .connection import import_sdk
-
         [config] = await self._ctx.domain(CONFIG).list()
         self._reconcile(servers, config.trusted)
         with anyio.move_on_after(self._ctx.service(HostSettings).timeouts.setup / 2):
@@ -83,10 +89,28 @@ class Pool:
             await self._connections[id].connect()
         return self._status(servers[id])
 
-    def _connected_as(self, servers: Mapping[str, McpServer], trusted: bool) -> Iterator[Connection]:
-        for id, server in servers.items():
+    @implementation(McpError)
+    async def resources(self, id: str) -> list[McpResource]:
+        return await self._request(id, lambda link: link.list_resources())
+
+    @implementation(McpError)
+    async def read(self, id: str, uri: str) -> list[Attachment]:
+        return [*map(of_resource, (await self._request(id, lambda link: link.read_resource(uri))).contents)]
+
+    async def _request(self, id: str, send: Callable[[Link], Awaitable[A]]) -> A:
+        await self._follow()
+        if id not in self._connections:
+            raise McpError(f"There is no MCP server {id!r}, or it is disabled.{suggest(id, [*self._connections])}")
+        try:
+            return await self._connections[id].request(send)
+        except McpFailure as failure:
+            raise McpError(str(failure)) from None
+
+    def connected(self, editor: BaseEditor[Any]) -> Iterator[Connection]:
+        """For a transform: the connections that are to the servers of the generation that it builds."""
+        for id, server in editor.read(MCP_SERVERS).items():
             connection = self._connections.get(id)
-            if connection and (connection.server, connection.trusted) == (server, trusted):
+            if connection and (connection.server, connection.trusted) == (server, config_of(editor).trusted):
                 yield connection
 
     async def _follow(self) -> None:
@@ -105,9 +129,7 @@ class Pool:
                 stopping[id] = self._retire(self._tasks.pop(id))
         for id, server in wanted.items():
             if id not in self._connections:
-                connection = Connection(
-                    server, ctx.location.directory, trusted, ctx.service(Schemas), ctx.service(Tls), self._changed
-                )
+                connection = Connection(ctx, server, trusted, self._changed)
                 self._connections[id] = connection
                 self._tasks[id] = ctx.scope.spawn(connection.run, stopping.get(id))
 
@@ -129,7 +151,7 @@ class Pool:
         server = connection.server
         if self._connections.get(server.id) is not connection:
             return
-        if connection.state == "failed":
+        if connection.state in ("failed", "needs_auth"):
             self._ctx.log.warning("MCP server failed", error=connection.error)
         elif connection.state == "connected":
             self._registry.reload(TOOLS)

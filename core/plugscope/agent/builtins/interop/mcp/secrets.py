@@ -20,6 +20,7 @@ _URL = re.compile(r"(?:[\w.-]+=)?[\w+.:-]+://")
 def secrets_of(server: McpServer) -> set[str]:
     given = {**server.environment, **server.headers}
     named = [*(value for name, value in given.items() if _NAMES_ONE.search(name)), *_secret_arguments(server.command)]
+    named += [server.oauth.client_secret] if server.oauth and server.oauth.client_secret else []
     values = [*server.environment.values(), *server.headers.values(), *named]
     for url in [server.url] if server.url else filter(_URL.match, server.command):
         values += [url, *re.split(r"[/?&=:@#]", url.partition("//")[2])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -18,6 +19,9 @@ from plugscope_api import McpServer
 from ....models import Tls
 from .errors import McpFailure
 from .local import LocalServer
+from .oauth import Bearer
+from .signin import SignIn
+from .urls import QuietURL
 
 
 @asynccontextmanager
@@ -46,35 +50,42 @@ async def over_stdio(local: LocalServer) -> AsyncIterator[Any]:
         pumps.cancel_scope.cancel()
 
 
-class _QuietURL(httpx2.URL):
-    """httpx2 logs the URL of every request, and a server's may hold a key in its path or its query."""
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.netloc.decode()}/..."
-
-
 @asynccontextmanager
-async def over_http(server: McpServer, tls: Tls, refusals: list[str]) -> AsyncIterator[Any]:
+async def over_http(server: McpServer, tls: Tls, sign_in: SignIn | None, refusals: list[str]) -> AsyncIterator[Any]:
     """`refusals` gets the status of the last request if it was refused, which the SDK's errors leave out."""
-    url = _QuietURL(server.url or "")
+    url = QuietURL(server.url or "")
     if url.scheme not in ("http", "https") or not url.host:
         raise McpFailure("needs a `url` that starts with http:// or https:// and names a host")
 
     async def address(request: httpx2.Request) -> None:
-        request.url = url if str(request.url) == str(url) else _QuietURL(request.url)
+        request.url = url if str(request.url) == str(url) else QuietURL(request.url)
 
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             refusals[:] = [f"HTTP {response.status_code}"] if response.is_error else []
+            if await _has_forgotten(response):
+                response.status_code = 404
 
+    bearer = Bearer(server, sign_in) if sign_in else None
     async with (
         httpx2.AsyncClient(
             verify=tls.context,
             headers=dict(server.headers),
-            auth=(url.username, url.password) if url.userinfo else None,
+            auth=(url.username, url.password) if url.userinfo else bearer,
             timeout=httpx2.Timeout(None, connect=server.startup_timeout),  # each request has a deadline of its own
             event_hooks={"request": [address], "response": [note]},
         ) as http,
         streamable_http_client(str(url), http_client=http, max_sse_event_size=MAX_BYTES) as streams,
     ):
         yield streams
+
+
+async def _has_forgotten(response: httpx2.Response) -> bool:
+    """Whether a 400 is for our session. The protocol has 404 for that, but many servers follow the SDKs' examples."""
+    if response.status_code != 400 or "Mcp-Session-Id" not in response.request.headers:
+        return False
+    body = await response.aread()
+    with suppress(ValueError):
+        if getattr(jsonrpc_message_adapter.validate_json(body, by_name=False), "id", None) is not None:
+            return bool(re.search(b"(?i)session id|session not|(no|invalid|unknown) session|not initiali", body))
+    return True
