@@ -334,6 +334,8 @@ async def test_an_idle_hook_keeps_one_turn_going_with_words_that_are_not_the_use
         reply = await here.session.prompt(session.id, "go")
         told = [(each.text, each.synthetic) for each in await here.session.messages(session.id) if each.role == "user"]
         assert await statuses(here, session) == (["completed"], ["completed"])
+        await here.session.compact(session.id)
+    assert "[a program's note] Keep going." in model.requests[-1].messages[0].text
     assert (reply.text, reply.steps, reply.finish, prompts) == ("FINISHED", 3, "stop", ["go"])
     assert told == [("go", False), ("Keep going.", True)]
 

@@ -157,14 +157,15 @@ def _text(reply: ModelReply) -> str:
 def _transcript(messages: Iterable[Message], longest: int) -> Iterator[str]:
     """A text is cut at `longest`, which is a whole context: no model has read more of it than that."""
     for message in messages:
+        who = "a program's note" if message.synthetic else message.role  # or the summary would give it as the user's
         for part in message.parts:
             match part:
                 case Text(text):
-                    yield f"[{message.role}] {text[:longest]}"
+                    yield f"[{who}] {text[:longest]}"
                 case Image():
-                    yield f"[{message.role} attached an image]"
+                    yield f"[{who} attached an image]"
                 case File(name=name):
-                    yield f"[{message.role} attached the file {name}]"
+                    yield f"[{who} attached the file {name}]"
                 case ToolUse(_, tool, input):
                     yield f"[call of {tool}] {input[:_RESULT_CHARACTERS]}"
                 case ToolReply(_, tool, status, content):
