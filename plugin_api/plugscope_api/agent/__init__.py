@@ -9,6 +9,8 @@ from .integration import *
 from .mcp import *
 from .message import *
 from .model import *
+from .model_hooks import *
+from .model_protocol import *
 from .permission import *
 from .reference import *
 from .session import *

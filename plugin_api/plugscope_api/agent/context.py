@@ -9,7 +9,8 @@ from .command import Commands, PluginCommands
 from .explain import Explain
 from .integration import Integrations, PluginIntegrations
 from .mcp import McpServers, PluginMcpServers
-from .model import Models, PluginModels, PluginProtocols, PluginProviders, Providers
+from .model import Models, PluginModels, PluginProviders, Providers
+from .model_protocol import PluginProtocols
 from .permission import Permissions, PluginPermissions
 from .reference import PluginReferences, References
 from .session import PluginSessions, Sessions

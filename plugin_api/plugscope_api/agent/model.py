@@ -1,39 +1,28 @@
-"""Providers, their models, the protocols that speak to them, and the hooks around a request."""
+"""Providers, their models, and the errors of a request to one."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Never, TypedDict, Unpack
 
-from attrs import Factory, define, field, frozen, validators
+from attrs import field, frozen, validators
 
 from plugscope_runtime import Effect
 
-from ..domain import BaseEditor, Domain, Editor
-from ..hooks import HookPoint
+from ..domain import BaseEditor, Domain
 from ..operation import remote
 from ..port import Table
 from ..secrets import SECRET
 from ..surface import Reader, Transformer
-from .checks import require, require_each, require_json
-from .integration import Credential
-from .message import Message, Omission, Part, Reasoning, Text, Usage
-from .session_errors import SessionError
-from .tool import OnBehalf, Origin, RequestKind
-
-if TYPE_CHECKING:
-    import httpx2
+from .message import Usage
 
 __all__ = [
-    "HTTP_REQUEST", "HTTP_RESPONSE", "MODELS", "MODEL_REQUEST", "MODEL_SETTLED", "PROTOCOLS", "PROVIDERS", "RETRY",
-    "AboutModel", "BadKey", "BeforeModel", "ContextOverflow", "Cost", "HttpRequest", "HttpResponse", "Model",
-    "ModelEditor", "ModelError", "ModelFields", "ModelReply", "ModelRequest", "Models", "PluginModels",
-    "PluginProtocols", "PluginProviders", "Provider", "ProviderEditor", "ProviderFields", "Providers", "RateLimited",
-    "Retry", "SettledModel", "StreamCut", "StreamStalled", "ToolSpec", "Transport", "Unreachable", "Variant",
-    "WireProtocol",
+    "MODELS", "PROVIDERS", "BadKey", "ContextOverflow", "Cost", "Model", "ModelEditor", "ModelError", "ModelFields",
+    "Models", "PluginModels", "PluginProviders", "Provider", "ProviderEditor", "ProviderFields", "Providers",
+    "RateLimited", "StreamCut", "StreamStalled", "Unreachable", "Variant",
 ]  # fmt: skip
+
 
 _MODEL_ID = r"[^/]+/.+"
 
@@ -88,22 +77,26 @@ class StreamStalled(ModelError):
 
 @frozen
 class Provider:
-    """A service that serves models. `package` is the id of a WireProtocol; `env`, the variables that may hold the key.
-
-    `timeout` is how many seconds the server may stay silent. `headers` and `body` are merged into every request.
-    `settings` are for the protocol, such as a cloud's `region`.
-    """
+    """A service that serves models."""
 
     id: str
     name: str = ""
+    """What to call it in a listing."""
     package: str | None = None
+    """The id of the WireProtocol that it speaks."""
     env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
+    """The environment variables that may hold its key."""
     base_url: str | None = field(default=None, repr=SECRET)  # it may hold a password or a token
     api_key: str | None = field(default=None, repr=SECRET)
+    """A key that comes before a stored one, and before those in `env`."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """Sent with every request."""
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """Merged into every request's body."""
     timeout: float | None = 300
+    """How many seconds the server may stay silent. None is no limit."""
     settings: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """What its protocol needs besides, such as a cloud's `region`."""
 
 
 class ProviderFields(TypedDict, total=False):
@@ -130,16 +123,14 @@ class ProviderEditor(BaseEditor[Provider]):
 
 @frozen
 class Cost:
-    """A model's prices, in US dollars for a million tokens. Cached tokens with no price cost what `input` does.
-
-    `tiers` has the prices of a request whose input is over so many tokens.
-    """
+    """A model's prices, in US dollars for a million tokens. Cached tokens with no price cost what `input` does."""
 
     input: float
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
     tiers: Mapping[int, Cost] = field(factory=dict, hash=False)
+    """The prices of a request whose input is over so many tokens."""
 
     def of(self, usage: Usage) -> float:
         """What one request cost."""
@@ -160,30 +151,39 @@ class Variant:
 
 @frozen
 class Model:
-    """One of a provider's models. `id` is `provider/model`. A `replay` is not a model at all, and front ends say so.
-
-    Limits are in tokens: `context_limit` is for a request and its reply together, `input_limit` for the request.
-    `model_id` is the provider's own name for it. `package`, `base_url` and `api_key` override the provider's.
-    `tools`, `images` and `pdfs` say whether it takes them.
-    """
+    """One of a provider's models. Its `package`, `base_url` and `api_key` override the provider's."""
 
     id: str = field(validator=validators.matches_re(_MODEL_ID))
+    """`provider/model`."""
     name: str = ""
+    """What to call it in a listing."""
     context_limit: int | None = None
+    """The most tokens in a request and its reply together."""
     output_limit: int | None = None
+    """The most tokens in a reply."""
     replay: bool = False
+    """Whether it replays a script, and is no model at all. Front ends say so."""
     model_id: str | None = None
+    """The provider's own name for it, if that is not the one in `id`."""
     package: str | None = None
     base_url: str | None = field(default=None, repr=SECRET)
     api_key: str | None = field(default=None, repr=SECRET)
     cost: Cost | None = None
+    """Its prices. None leaves them to the list that comes with genai-prices."""
     tools: bool = True
+    """Whether it takes tools."""
     images: bool = True
+    """Whether it takes images."""
     variants: Mapping[str, Variant] = field(factory=dict)
+    """What `provider/model#name` stands for, by name."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """Laid over the provider's."""
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """Laid over the provider's."""
     input_limit: int | None = None
+    """The most tokens in a request."""
     pdfs: bool = True
+    """Whether it takes PDFs."""
     structured_output: bool | None = None
     """Whether its provider can hold its reply to a JSON Schema. None leaves it to the protocol."""
 
@@ -228,189 +228,10 @@ class ModelEditor(BaseEditor[Model]):
         self._update(id, fields)
 
 
-@frozen
-class ToolSpec:
-    """A tool as a model is shown it. `input` is the JSON Schema that calls are checked against."""
-
-    id: str
-    """The name by which the model calls it."""
-    description: str
-    input: Mapping[str, Any]
-    tool: str = field(default=Factory(lambda spec: spec.id, takes_self=True), kw_only=True, eq=False, repr=False)
-    """The id of the tool that such a call reaches. It differs from `id` once a hook has renamed it."""
-
-
-class Transport(Protocol):
-    """A protocol's way out to its provider."""
-
-    def send(self, request: ModelRequest, built: httpx2.Request) -> AbstractAsyncContextManager[httpx2.Response]:
-        """Send any request through the HTTP hooks, and hold its response open. Raises ModelError unless it succeeds."""
-        ...
-
-    async def stream(
-        self,
-        request: ModelRequest,
-        path: str,
-        headers: Mapping[str, str],
-        body: Mapping[str, Any],
-        take: Callable[[Any], bool],
-    ) -> bool:
-        """POST to `path` under the request's `base_url`, through the HTTP hooks, and read the server-sent events.
-
-        The request's `headers` and `options` are merged over `headers` and `body`. `take` is given each event's JSON,
-        and says whether it was the last. Returns whether the stream marked its end. Raises ModelError.
-        """
-        ...
-
-
-@define
-class ModelRequest:
-    """One attempt to get a reply, as a protocol is given it.
-
-    `options` are merged into the request's body. `on_delta` takes text and reasoning as they arrive.
-    """
-
-    provider: Provider
-    model: Model
-    system: Sequence[str]
-    messages: Sequence[Message]
-    tools: Sequence[ToolSpec]
-    origin: Origin
-    on_delta: Callable[[Text | Reasoning], None]
-    options: Mapping[str, Any] = field(repr=SECRET)
-    headers: Mapping[str, str] = field(repr=SECRET)
-    base_url: str | None = field(repr=SECRET)
-    credential: Credential | None
-    http: Transport = field(repr=False)
-    output: Mapping[str, Any] | None = None
-    """The JSON Schema of an object that the reply's text must be. Only a model with `structured_output` gets one."""
-    on_usage: Callable[[Usage], None] = field(default=lambda usage: None, repr=False)
-    """Takes the provider's count so far, whenever it gives one, so that an attempt that then fails is still counted."""
-
-
-@frozen
-class ModelReply:
-    """A model's whole answer to one request. The host fills in `omissions`, and a cost that the protocol leaves out."""
-
-    parts: tuple[Part, ...]
-    usage: Usage = Usage()  # noqa: RUF009
-    finish: Literal["stop", "length", "refusal"] = "stop"
-    replay: bool = False
-    omissions: tuple[Omission, ...] = ()
-
-
-@frozen
-class WireProtocol:
-    """How to speak to the providers whose `package` is this `id`. `complete` raises ModelError when it cannot."""
-
-    id: str
-    complete: Callable[[ModelRequest], Awaitable[ModelReply]]
-    replay: bool = False
-    """Whether every model behind it is a replay."""
-    variants: Mapping[str, Variant] = field(factory=dict)
-    """The variants that every model behind it has, besides its own."""
-    structured_output: bool | Callable[[Provider, Model], bool] = False
-    """Whether it sends a request's `output`, or a function that says for which models. A model's own word wins."""
-
-
-@define
-class AboutModel(OnBehalf):
-    """What every hook around a model request is told."""
-
-    provider: Provider
-    model: Model
-    origin: Origin
-
-    @property
-    def kind(self) -> RequestKind:
-        """What the model is being asked for."""
-        return self.origin.kind
-
-
-@define
-class BeforeModel(AboutModel):
-    """An attempt about to be made. A hook may change `base_url`, `headers`, and the options in `body`."""
-
-    base_url: str | None = field(repr=SECRET)
-    headers: dict[str, str] = field(repr=SECRET)
-    body: dict[str, Any] = field(repr=SECRET)
-
-    def _check(self) -> None:
-        require("base_url", self.base_url, str | None)
-        require("headers", self.headers, Mapping)
-        require_each("headers", [*self.headers, *self.headers.values()], str)
-        require_json("body", self.body)
-
-
-@define
-class HttpRequest(AboutModel):
-    """The request as it will be sent, with its key. A hook may edit its headers or URL, or replace it."""
-
-    request: httpx2.Request = field(repr=SECRET)
-
-
-@define
-class HttpResponse(AboutModel):
-    """The response, whatever its status, before its body is read. A hook may replace it."""
-
-    request: httpx2.Request = field(repr=SECRET)
-    response: httpx2.Response
-
-
-@define
-class Retry(AboutModel):
-    """A failed attempt. A hook may change `retry`, `delay` and `next_model`."""
-
-    error: ModelError
-    attempt: int
-    """Which attempt it was for this reply, from 1."""
-    retry: bool
-    """Whether to ask the same model again. If not, the next of the prompt's models is asked, if there is one."""
-    delay: float
-    """How many seconds to wait before asking the same model again."""
-    next_model: str | None = None
-    """A model to ask at once, whatever `retry` says. One that has failed at this reply is not asked again."""
-
-    def _check(self) -> None:
-        require("delay", self.delay, int | float)
-        require("next_model", self.next_model, str | None)
-
-
-@define
-class SettledModel(AboutModel):
-    """How an attempt to get a reply ended. Fired exactly once for every attempt, of every `kind`."""
-
-    attempt: int
-    """Which attempt it was for this reply, from 1."""
-    usage: Usage
-    """What it used, with its cost. If it failed, this is what the provider had counted by then."""
-    reply: ModelReply | None
-    """The reply, if one came."""
-    error: BaseException | None
-    """Why none came: a ModelError, a defect or the cancellation."""
-    started: float
-    """When it began, as `time.time()` gives it."""
-    seconds: float
-    """How long it took."""
-
-
-MODEL_REQUEST = HookPoint("session.model.request", BeforeModel, (SessionError,), check=BeforeModel._check)
-"""The point of the session hook `model.request`."""
-HTTP_REQUEST = HookPoint("session.http.request", HttpRequest, (SessionError,))
-"""The point of the session hook `http.request`."""
-HTTP_RESPONSE = HookPoint("session.http.response", HttpResponse, (SessionError,))
-"""The point of the session hook `http.response`."""
-RETRY = HookPoint("session.retry", Retry, (SessionError,), check=Retry._check)
-"""The point of the session hook `retry`."""
-MODEL_SETTLED = HookPoint("session.model.settled", SettledModel, observes=True)
-"""The point of the session hook `model.settled`."""
-
 PROVIDERS = Domain("provider", Provider, ProviderEditor, create=Provider)
 """The domain behind `ctx.provider`."""
 MODELS = Domain("model", Model, ModelEditor, create=Model)
 """The domain behind `ctx.model`."""
-PROTOCOLS: Domain[WireProtocol] = Domain("protocol", WireProtocol)
-"""The domain behind `ctx.protocol`."""
 
 
 class Providers(Reader[Provider]):
@@ -443,10 +264,3 @@ class Models(Reader[Model]):
 
 class PluginModels(Models, Transformer[ModelEditor]):
     """`ctx.model`: as `Models`, and a plugin can add and change models."""
-
-
-class PluginProtocols(Reader[WireProtocol], Transformer[Editor[WireProtocol]]):
-    """`ctx.protocol`: the ways of speaking to providers, which a plugin can add to."""
-
-    name = "protocol"
-    domain = PROTOCOLS

@@ -16,7 +16,8 @@ from ..operation import after_setup, remote
 from ..port import Registration
 from ..surface import PluginSurface, Surface
 from .message import Attachment, Message
-from .model import (
+from .model import ModelError
+from .model_hooks import (
     HTTP_REQUEST,
     HTTP_RESPONSE,
     MODEL_REQUEST,
@@ -25,7 +26,6 @@ from .model import (
     BeforeModel,
     HttpRequest,
     HttpResponse,
-    ModelError,
     Retry,
     SettledModel,
 )

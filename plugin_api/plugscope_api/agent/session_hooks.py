@@ -1,4 +1,4 @@
-"""What the hooks of a session are given. Those around a model request are in `model`."""
+"""What the hooks of a session are given. Those around a model request are in `model_hooks`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from ..hooks import HookPoint
 from ..secrets import SECRET
 from .checks import require, require_each, require_json
 from .message import Attachment, Message, Part, Usage
-from .model import AboutModel, ToolSpec
+from .model_hooks import AboutModel
+from .model_protocol import ToolSpec
 from .session_errors import SessionError
 from .tool import OnBehalf, Origin
 
