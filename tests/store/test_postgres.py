@@ -122,7 +122,7 @@ async def test_approvals_interrupts_prompts_and_events_cross_workers_without_pol
 
     def upset():
         if cut:
-            postgres.cut_connections()
+            assert postgres.cut_connections()
 
     async with (
         served(tmp_path, *plugins, **options) as one,

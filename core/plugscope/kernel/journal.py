@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 
+import anyio
+
 from plugscope.log import logger, trace
-from plugscope.store import Database, Fence, Listener, Rows, Statement, fences_around, unfenced
+from plugscope.store import STUCK_SECONDS, Database, Fence, Listener, Rows, Statement, fences_around, unfenced
 from plugscope_api import Event, Gap, LocationRef, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
@@ -74,10 +76,16 @@ class Journal:
             self._missed += 1
 
     async def flush(self) -> bool:
-        """Wait until the events that have been added are stored, or else say False: a Gap for them is yet to be."""
+        """Wait until the events that have been added are stored, or say False if a Gap for them is yet to be.
+
+        Like a write, it puts a cancellation off unless the store is stuck.
+        """
         if self._waiting is not None:
+            stored = self._stored
             self._hurry.set()
-            await self._stored.wait()
+            with anyio.move_on_after(STUCK_SECONDS, shield=True):
+                await stored.wait()
+            await stored.wait()
         return not self._missed
 
     async def write(self, statements: Sequence[Statement], announce: Announce) -> list[Rows]:

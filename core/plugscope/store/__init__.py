@@ -11,11 +11,12 @@ sqlite, postgres   the two kinds, each imported when one is opened
 
 from .database import Database, Rows, Statement, location_key
 from .fence import Fence, fenced, fences_around, unfenced
+from .jobs import STUCK_SECONDS
 from .migrations import Migrations
 from .notifier import Listener, Notifier
 from .opening import lazy_store, open_store
 
 __all__ = [
-    "Database", "Fence", "Listener", "Migrations", "Notifier", "Rows", "Statement", "fenced", "fences_around",
-    "lazy_store", "location_key", "open_store", "unfenced",
+    "STUCK_SECONDS", "Database", "Fence", "Listener", "Migrations", "Notifier", "Rows", "Statement", "fenced",
+    "fences_around", "lazy_store", "location_key", "open_store", "unfenced",
 ]  # fmt: skip
