@@ -56,7 +56,7 @@ async def work(project, store, dump):
     with Loopback(model) as server:
         config = server.config() | {"permission": {"say": "ask", "refund": "ask"}}
         async with opened(project, notes, tools, store=store, config=config, ask="queue") as (host, here):
-            journal = host.journal(here)
+            host.journal(here)
             await here.integration.connect("acme", "not-a-real-key")
             done, running, asking = [(await here.session.create(title=t)).id for t in ("done", "running", "asking")]
 
@@ -77,7 +77,7 @@ async def work(project, store, dump):
             await here.session.send(asking, "refund")
             await until(here.permission.list)
             await here.session.send(asking, "behind")
-            await journal.flush()
+            await anyio.sleep(1)  # for the journal
             text = dump()
     key = hashlib.sha256(json.dumps([str(project), None]).encode()).hexdigest()[:32]
     text = re.sub(r"'([0-9a-f]{20}) \d+ [^']*'", r"'\1 1 elsewhere'", text)
