@@ -61,7 +61,7 @@ class Cluster:
 
     def cut_connections(self):
         """End every worker's connections, and say how many there were."""
-        ours = "FROM pg_stat_activity WHERE application_name = 'plugscope'"
+        ours = "FROM pg_stat_activity WHERE application_name LIKE 'plugscope%'"
         return len(run_sql(self.url(), f"SELECT pg_terminate_backend(pid) {ours}"))
 
     def start(self):

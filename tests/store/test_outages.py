@@ -159,7 +159,7 @@ async def test_old_marks_of_commits_are_deleted(postgres, monkeypatch):
 
 
 @on_asyncio
-@pytest.mark.skipif(not pgbouncer(), reason="PgBouncer is not installed. On Debian or Ubuntu: apt-get install pgbouncer")
+@pytest.mark.skipif(not pgbouncer(), reason="On Debian or Ubuntu: apt-get install pgbouncer")
 async def test_two_workers_share_sessions_through_a_pooler_in_transaction_mode(tmp_path, postgres):
     async def converse():
         session = await one.session.create()

@@ -16,10 +16,10 @@ from contextlib import closing
 from pathlib import Path
 
 import anyio
+from tests.models.loopback import Loopback, says
 
 import plugscope
 from plugscope_api import Image, Integration, Plugin, Rule, Text, Tool
-from tests.models.loopback import Loopback, says
 from tests.postgres import cluster, programs
 from tests.support import giving, opened, saying, until
 

@@ -76,6 +76,8 @@ class Postgres:
         try:
             direct = await self._migrate()
         except psycopg.Error as error:
+            if isinstance(error, psycopg.OperationalError) and not error.sqlstate:
+                raise StoreUnavailable(f"the store {self._name} cannot be reached: {_reason(error)}") from None
             raise self._explain(error) from None
         self._scope.defer(self._finish)
         if direct:  # a pooler may give each transaction another session, which has prepared nothing and hears nothing
