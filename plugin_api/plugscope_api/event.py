@@ -39,6 +39,8 @@ class Event:
     """
 
     type: ClassVar[str] = cast("str", _ClassName())
+    piece_of: ClassVar[str | None] = None
+    """If its `text` is one piece of a longer one, the field that says of which. A journal may join such events."""
     location: LocationRef
     time: float = field(factory=now, kw_only=True, eq=False)
     """When it happened, in seconds since the epoch."""

@@ -48,6 +48,7 @@ async def test_what_two_workers_do_to_a_session_in_turn_is_stored_in_turn(tmp_pa
         await two.session.wait(id, b.id)
         c = await one.session.send(id, "c")
         [question] = await until(two.permission.list)
+        await until(lambda: "suspended" in str(run_sql(shared_store, "SELECT record FROM plugscope_turns")))
         await two.session.set_rules(id, [])
         await two.permission.reply(question.id, "once")
         await two.session.wait(id, c.id)
@@ -56,7 +57,8 @@ async def test_what_two_workers_do_to_a_session_in_turn_is_stored_in_turn(tmp_pa
             *("session.created", "session.noted", "session.updated"),
             *(*call, "call.ended", *STEP, "turn.ended"),
             *("turn.started", *STEP, "turn.ended", "session.idle"),
-            *(*call, "permission.asked", "session.updated", "permission.answered", "call.ended", *STEP),
+            *(*call, "permission.asked", "turn.suspended", "session.updated", "permission.answered"),
+            *("turn.resumed", "call.started", "call.ended", *STEP),
             *("turn.ended", "session.idle"),
         ]
 

@@ -80,7 +80,7 @@ async def test_pages_events_and_the_journal_are_bounded_in_bytes(store, monkeypa
 
 
 async def test_events_that_wait_are_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr("plugscope.kernel.journal.BACKLOG_BYTES", 25_000)
+    monkeypatch.setattr("plugscope.kernel.journal_backlog.BACKLOG_BYTES", 25_000)
     async with worker(":memory:") as (_, journal, _):
         await say(journal, *[Said(HERE, "a", "x" * 10_000)] * 5)
         assert [each.get("missed") for each in await records(journal)] == [3, None, None]

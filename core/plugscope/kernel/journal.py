@@ -7,33 +7,33 @@ in its transaction. `flush_events` closes it before an act that is no write.
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import anyio
 
 from plugscope.log import logger, trace
-from plugscope.store import STUCK_SECONDS, Database, Fence, Listener, Rows, Statement, fences_around, unfenced
+from plugscope.store import STUCK_SECONDS, Database, Listener, Rows, Statement, fences_around, unfenced
 from plugscope_api import Event, Gap, LocationRef, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
+from .journal_backlog import Backlog, Gathered
 from .journal_table import BARE_GAP, PAGE, Entry, JournalTable, Page
 from .journal_table import forgetting as forgetting
 from .journal_table import journal_key as journal_key
-from .state.events import BACKLOG, EventBus
+from .journal_tail import Follower, Tail
+from .state.events import EventBus
 from .wire import to_json
 
 KEPT = 50_000
 KEPT_BYTES = 64 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024
-BACKLOG_BYTES = 32 * 1024 * 1024
 _GATHER_SECONDS = 0.02  # a model's deltas come a word at a time, and must not cost a commit each
 _RETRY_SECONDS = 1
 
 Announce = Callable[[list[Rows]], Sequence[Event]]
 """A function from the rows that a write gave to the events that tell of it. It may be called twice, in any thread."""
-_Waiting = tuple[Entry, tuple[Fence, ...]]
 
 
 class Journal:
@@ -50,9 +50,9 @@ class Journal:
         self._scope = scope
         self._subject_of = subject_of
         self._table = JournalTable(location, KEPT, KEPT_BYTES)
-        self._waiting: deque[_Waiting] | None = None
-        """While there is a task: the events that it has yet to take, each with the fences that it was emitted in."""
-        self._waiting_bytes = 0
+        self._backlog: Backlog | None = None
+        """While there is a task: the events that it has yet to take."""
+        self._tail = Tail(self, scope)
         self._missed = 0
         """How many were lost before those that are waiting."""
         self._hurry = Latch()
@@ -64,23 +64,18 @@ class Journal:
         fences = fences_around()
         if self._scope.closing or any(fence.lost for fence in fences):  # whoever took the work over has left a Gap
             return
-        if self._waiting is None:
-            self._waiting, self._hurry, self._stored = deque(), Latch(), Latch()
+        if self._backlog is None:
+            self._backlog, self._hurry, self._stored = Backlog(self._entry), Latch(), Latch()
             with unfenced():  # it stores everybody's events
-                self._scope.spawn(self._store_all, self._waiting)
-        entry = self._entry(event)
-        self._waiting.append((entry, fences))
-        self._waiting_bytes += len(entry.record)
-        while len(self._waiting) > BACKLOG or self._waiting_bytes > BACKLOG_BYTES:
-            self._waiting_bytes -= len(self._waiting.popleft()[0].record)
-            self._missed += 1
+                self._scope.spawn(self._store_all, self._backlog)
+        self._missed += self._backlog.add(event, self._subject_of(event), fences)
 
     async def flush(self) -> bool:
         """Wait until the events that have been added are stored, or say False if a Gap for them is yet to be.
 
         Like a write, it puts a cancellation off unless the store is stuck.
         """
-        if self._waiting is not None:
+        if self._backlog is not None:
             stored = self._stored
             self._hurry.set()
             with anyio.move_on_after(STUCK_SECONDS, shield=True):
@@ -122,27 +117,29 @@ class Journal:
                 page.entries[place] = (number, Gap.type, None, self._gap(0).record)
         return page
 
+    def following(self, last: int, position: int, subject: str | None = None) -> AbstractContextManager[Follower]:
+        """A reader of the events after `position`, as they come. `last` is what `begin` has given."""
+        return self._tail.following(last, position, subject)
+
     def listening(self) -> Listener:
         """A Listener that wakes when any worker has stored more."""
         return self._database.notifier.listening(self._table.key)
 
-    async def _store_all(self, waiting: deque[_Waiting]) -> None:
+    async def _store_all(self, backlog: Backlog) -> None:
         try:
             pause: float = _GATHER_SECONDS
-            while waiting or self._missed:
+            while backlog or self._missed:
                 await self._hurry.wait_for(pause)
                 stored, self._stored, self._hurry = self._stored, Latch(), Latch()
-                taken, self._waiting_bytes = [*waiting], 0
-                waiting.clear()
                 try:
-                    pause = _GATHER_SECONDS if await self._store(taken) else _RETRY_SECONDS
+                    pause = _GATHER_SECONDS if await self._store(backlog.take()) else _RETRY_SECONDS
                 finally:
                     stored.set()
         finally:
-            self._waiting = None
+            self._backlog = None
             self._stored.set()
 
-    async def _store(self, taken: list[_Waiting]) -> bool:
+    async def _store(self, taken: list[Gathered]) -> bool:
         missed = self._missed  # which goes on counting meanwhile
         for start in range(0, len(taken) or 1, PAGE):
             try:
@@ -155,7 +152,7 @@ class Journal:
             self._database.notifier.notify(self._table.key)
         return True
 
-    async def _store_batch(self, missed: int, batch: list[_Waiting]) -> None:
+    async def _store_batch(self, missed: int, batch: list[Gathered]) -> None:
         fences = [*dict.fromkeys(fence for _, around in batch for fence in around)]
 
         def appending(rows: list[Rows]) -> list[Statement]:

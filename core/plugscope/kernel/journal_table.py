@@ -28,8 +28,8 @@ _COUNT = (
     f"CASE WHEN journal.bytes + excluded.bytes > ? THEN ({_FIRST_KEPT}) - 1 END, journal.trimmed)"
 )
 _GONE = "CASE WHEN trimmed > last - ? THEN trimmed ELSE last - ? END"
-_TRIM = (
-    "DELETE FROM plugscope_events WHERE location = ? "
+_TRIM = (  # without a lower bound, PostgreSQL expects a third of the table, and reads it all
+    "DELETE FROM plugscope_events WHERE location = ? AND number > 0 "
     f"AND number <= (SELECT {_GONE} FROM plugscope_journals WHERE location = ?)"
 )
 _NEXT = (

@@ -122,6 +122,7 @@ class TextDelta(SessionEvent):
     """A piece of a model's text, as it arrives."""
 
     type = "text.delta"
+    piece_of = "message_id"
     message_id: str
     text: str
 
@@ -131,6 +132,7 @@ class ReasoningDelta(SessionEvent):
     """A piece of a model's reasoning, as it arrives."""
 
     type = "reasoning.delta"
+    piece_of = "message_id"
     message_id: str
     text: str
 
