@@ -102,6 +102,16 @@ async def test_a_turn_that_ends_with_no_answer_says_why(tmp_path, reply, why):
             await ask(here, output=Ticket)
 
 
+async def test_a_prompt_that_a_filter_refused_is_left_out_of_the_next_typed_turn(tmp_path):
+    model = Fake(ModelReply((), finish="refusal"), answer(GOOD))
+    async with opened(tmp_path, model.plugin) as (_, here):
+        session = await here.session.create()
+        with pytest.raises(OutputError):
+            await here.session.prompt(session.id, "flagged", output=Ticket)
+        assert (await here.session.prompt(session.id, "harmless", output=Ticket)).output == TICKET
+    assert "flagged" not in repr(model.requests[1].messages)
+
+
 async def test_an_answer_beside_a_call_waits_for_its_result_and_takes_no_tools_name(tmp_path):
     early = [use("final_answer", id="a"), use("final_answer_", GOOD | {"title": "Guess"}, id="b")]
     model = Fake(early, [Text("Here it is."), use("final_answer_", GOOD)])

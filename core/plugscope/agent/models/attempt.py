@@ -23,7 +23,7 @@ class Attempt:
 
     def __init__(self, choice: Choice, on_delta: Callable[[Text | Reasoning], None]) -> None:
         self.usage = _NOTHING
-        """What the provider has counted so far, with its cost."""
+        """What the provider has counted so far. It has its cost once the attempt has ended."""
         self.streamed = 0
         """How many characters have been passed on."""
         self._choice = choice
@@ -42,12 +42,12 @@ class Attempt:
 
     def count(self, usage: Usage) -> None:
         """Take the provider's latest count."""
-        self.usage = self._priced(usage)
+        self.usage = usage
 
-    def end(self, reply: ModelReply) -> ModelReply:
-        """The reply, with its cost."""
-        self.count(self.usage if reply.usage == _NOTHING else reply.usage)
-        return reply if reply.usage == self.usage else evolve(reply, usage=self.usage)
+    def end(self, reply: ModelReply | None) -> ModelReply | None:
+        """Work out the cost. Gives the reply with it, if one came."""
+        self.usage = self._priced(reply.usage if reply and reply.usage != _NOTHING else self.usage)
+        return reply if reply is None or reply.usage == self.usage else evolve(reply, usage=self.usage)
 
     def estimate(self, system: Sequence[str], messages: Sequence[Message], reply: ModelReply | None) -> Usage | None:
         """What it may have used, if the model wrote something and the provider counted nothing."""

@@ -17,6 +17,11 @@ _TOOL = "final_answer"
 _DEFINITIONS = ("$defs", "definitions")
 _BY_TOOL = "When you are ready to answer, call the tool `{}`, even on your last step. Give the answer in no other way."
 _BY_TEXT = "Give your final answer as JSON alone, with no other text and no code fence. It must match this schema: {}"
+_UNANSWERED = {
+    "refusal": "The model refused to answer. Reword the prompt, or choose another model.",
+    "rejected": "A call was rejected, which ended the turn before the model gave its answer.",
+    "steps": "The turn reached its agent's step limit before the model gave its answer.",
+}
 _REPAIR = "That answer cannot be used: {}. Give the whole answer again, mended."
 
 
@@ -48,17 +53,15 @@ class Output:
         return _BY_TOOL.format(tool.id) if tool else _BY_TEXT.format(encode(self.schema).decode())
 
     async def obtain(self, ask: Callable[[Sequence[Message]], Awaitable[ModelReply]]) -> ModelReply:
-        """A reply that calls tools, or whose answer fits. Raises OutputError.
+        """A reply that calls tools, is a refusal, or has an answer that fits. Raises OutputError.
 
         `ask` is given the answers that did not fit, each with what was wrong, to show after the conversation.
         """
         exchange: list[Message] = []
         while True:
             reply = await ask(exchange)
-            if any(isinstance(part, ToolUse) for part in reply.parts):
+            if reply.finish == "refusal" or any(isinstance(part, ToolUse) for part in reply.parts):
                 return reply
-            if reply.finish == "refusal":
-                raise OutputError("The model refused to answer. Reword the prompt, or choose another model.")
             try:
                 self.data, self.misfits = self._read(reply), 0
                 return reply
@@ -70,6 +73,11 @@ class Output:
                 raise OutputError(f"{MAX_MISFITS} answers did not fit `output`. In the last, {why}. {advice}")
             repair = Message("user", (Text(_REPAIR.format(why)),), synthetic=True, metadata={"source": "repair"})
             exchange += [Message("assistant", reply.parts), repair]
+
+    def require(self, finish: str) -> None:
+        """Raise OutputError if a turn that finished so has no answer."""
+        if finish in _UNANSWERED:
+            raise OutputError(_UNANSWERED[finish])
 
     def _read(self, reply: ModelReply) -> Any:
         texts = [part.text for part in reply.parts if isinstance(part, Text) and part.text.strip()]

@@ -166,10 +166,12 @@ class Models:
             with ModelActivity(self._registry.activities, request) as activity:
                 try:
                     given: ModelReply = await route.choice.protocol.call(methodcaller("complete", request))
-                    reply = attempt.end(portable.restore(given) if portable else given)
-                    return reply
+                    reply = portable.restore(given) if portable else given
                 finally:
-                    activity.reply, activity.usage = reply, attempt.usage
+                    reply = activity.reply = attempt.end(reply)
+                    activity.usage = attempt.usage
+            assert reply is not None
+            return reply
         except BaseException as raised:
             error = raised
             raise

@@ -78,6 +78,8 @@ class TextGenerator:
                 route.reset(request.models or (None,), partial(self._models.choose, lease.generation))
                 reply = await (output.obtain(from_any) if output else from_any(()))
             await spending.check(more=False)
+        if output:
+            output.require(reply.finish)
         model, data = route.choice.model.id, output and output.data
         return Reply(_text(reply), model, spending.usage, 1, reply.finish, reply.replay, output=data)
 

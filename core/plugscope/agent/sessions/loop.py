@@ -21,7 +21,6 @@ from plugscope_api import (
     Message,
     ModelReply,
     Origin,
-    OutputError,
     Reply,
     Session,
     SessionError,
@@ -254,10 +253,9 @@ class Loop:
             unanswered = called or self._history.messages[-1].role != "assistant"
             if unanswered or (self._claim.revision > self._heard and await self._catch_up()):
                 return None
-        if called and self._output:
-            why = "a call was rejected" if rejected else "it reached its agent's step limit"
-            raise OutputError(f"The turn ended before the model gave its answer, as {why}.")
         finish: Any = "rejected" if rejected else "steps" if called else progress.finish
+        if self._output:
+            self._output.require(finish)
         if not called and self._services.registry.is_hooked(IDLE) and await self._is_kept_going(message):
             if not progress.last:
                 return None
