@@ -16,7 +16,7 @@ from functools import cache
 WORD = "word "
 RESULT = "\n".join(f'{number:>4} print("A line of a file, such as an agent would read.")' for number in range(71))
 """What `lookup` returns: 4 KB."""
-_ENCODED = json.dumps(RESULT).encode()
+ENCODED_RESULT = json.dumps(RESULT).encode()
 _ARGUMENTS = ('{"key":', ' "a"}')
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -101,7 +101,7 @@ async def answer(reader, writer):
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
             events = chat if b"/chat/" in head else responses if b"/responses" in head else messages
             steps, deltas, pause = map(int, re.search(rb'"model": ?"(\d+)x(\d+)x(\d+)"', body).groups())
-            step = body.count(_ENCODED) + 1
+            step = body.count(ENCODED_RESULT) + 1
             chunks = reply(events, deltas, f"call_{step}" if step < steps else None)
             for chunk in chunks if pause else [b"".join(chunks)]:
                 await asyncio.sleep(pause / 1000)

@@ -10,13 +10,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import anyio
+import httpx2
 from attrs import frozen
 
 from plugscope_api import Plugin, TextDelta, Tool
 
 from . import model_server
 from .harness import Row, hosting, on_asyncio
-from .model_server import RESULT, WORD
+from .model_server import ENCODED_RESULT, RESULT, WORD
 
 PROTOCOLS = {"Responses": "openai", "chat": "openai-compatible", "Anthropic": "anthropic"}
 SYSTEM = "Look things up."
@@ -150,6 +151,23 @@ async def pydantic_ai(url, protocol):
 
 
 @asynccontextmanager
+async def httpx2_alone(url, protocol):
+    """The least that a client on httpx2 can do: send each step's results, and read its events without parsing them."""
+
+    async def turn(model):
+        steps, deltas = int(model.partition("x")[0]), []
+        for step in range(steps):
+            body = b'{"model": "%b", "results": [%b]}' % (model.encode(), b",".join([ENCODED_RESULT] * step))
+            async with client.stream("POST", "/responses", content=body) as response:
+                said = [WORD async for event in httpx2.EventSource(response) if f'"{WORD}"' in event.data]
+            deltas += said
+        return deltas, "".join(said)
+
+    async with httpx2.AsyncClient(base_url=url, limits=httpx2.Limits(max_connections=None)) as client:
+        yield turn
+
+
+@asynccontextmanager
 async def timing(contender, work):
     """Gives a Runner. A contender stays open for all of a row's rounds, as it would in a service."""
 
@@ -172,14 +190,21 @@ async def timing(contender, work):
 async def rows() -> AsyncIterator[Row]:
     with model_server.running() as url:
         for work in WORKS:
-            for name, protocol in [*PROTOCOLS.items()][: 1 if work.pause else None]:
-                contenders = {"openai-agents": openai_agents, "pydantic-ai": pydantic_ai}
-                if protocol == "anthropic":
-                    del contenders["openai-agents"]  # which does not speak it
-                async with AsyncExitStack() as stack:
-                    peers = {
-                        peer: await stack.enter_async_context(on_asyncio(timing(partial(each, url, protocol), work)))
-                        for peer, each in contenders.items()
-                    }
-                    runner = await stack.enter_async_context(timing(partial(ours, url, protocol), work))
-                    yield Row(f"{work.name}, {name}", runner, peers, work.target, units=work.sessions, rounds=3)
+            for name in ["Responses"] if work is PACED else PROTOCOLS:
+                async with row(url, work, name) as ready:
+                    yield ready
+
+
+@asynccontextmanager
+async def row(url, work, protocol_name):
+    async def runner(contender):
+        return await stack.enter_async_context(on_asyncio(timing(partial(contender, url, protocol), work)))
+
+    protocol = PROTOCOLS[protocol_name]
+    async with AsyncExitStack() as stack:
+        peers = {"pydantic-ai": await runner(pydantic_ai)}
+        if protocol != "anthropic":
+            peers["openai-agents"] = await runner(openai_agents)
+        shown = {"httpx2 alone": await runner(httpx2_alone)} if protocol == "openai" else {}
+        async with timing(partial(ours, url, protocol), work) as plugscope:
+            yield Row(f"{work.name}, {protocol_name}", plugscope, peers, work.target, shown, work.sessions, rounds=3)

@@ -6,5 +6,5 @@ from plugscope_api import Plugin
 
 from . import configured, integrations, script, vendors
 
-PRE: tuple[Plugin[Any], ...] = (script.plugin, *vendors.PLUGINS, integrations.plugin, configured.declared)
-POST: tuple[Plugin[Any], ...] = (configured.overrides,)
+PRE: tuple[Plugin[Any], ...] = (script.plugin, *vendors.PLUGINS, integrations.plugin, configured.plugin)
+POST: tuple[Plugin[Any], ...] = ()

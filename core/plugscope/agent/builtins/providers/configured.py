@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from plugscope_api import (
+    MODELS,
     PROTOCOLS,
     PROVIDERS,
     Context,
@@ -22,6 +23,7 @@ from ...config import Config, config_of
 from ...config.records import ModelConfig, Prices, ProviderConfig
 from ...models.choice import is_disabled
 from ...models.merging import merge_bodies, merge_headers
+from ..overrides import transform_twice
 from .vendors import VENDORS
 
 _PROTOCOL_OF = {
@@ -45,18 +47,11 @@ _VENDOR_OF = {
 _CONNECTION_SETTINGS = ("baseURL", "apiKey", "timeout", "chunkTimeout", "headerTimeout")
 
 
-@Plugin.define("plugscope.config.providers.declared")
-async def declared(ctx: Context) -> None:
-    """Adds the config's providers and models, for plugins to see, edit or remove."""
-    await ctx.provider.transform(_declare_providers)
-    await ctx.model.transform(_declare_models)
-
-
 @Plugin.define("plugscope.config.providers")
-async def overrides(ctx: Context) -> None:
-    """Lays what the config says over the providers and models that plugins have left."""
-    await ctx.provider.transform(_override_providers)
-    await ctx.model.transform(_override_models)
+async def plugin(ctx: Context) -> None:
+    """Adds the config's providers and models, and lays what it says over those that plugins then leave."""
+    await transform_twice(ctx, PROVIDERS, _declare_providers, _override_providers)
+    await transform_twice(ctx, MODELS, _declare_models, _override_models)
 
 
 def _declare_providers(providers: ProviderEditor) -> None:
