@@ -200,3 +200,12 @@ print({"cattrs", "msgspec", "jsonschema", "jsonschema_rs"} & {*sys.modules})
 """
     folder = Path(sys.modules["plugscope"].__file__).parent
     assert subprocess.check_output([sys.executable, "-c", program, folder], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "schema", [{"properties": {"a": {"pattern": "^(a+)+$"}}}, {"patternProperties": {"^(a+)+$": {}}}]
+)
+def test_a_refusal_is_explained_without_backtracking(schema):
+    text = "a" * 200 + "!"
+    with pytest.raises(Mismatch, match=r"^\$(\.a)?: must satisfy (pattern|additionalProperties)"):
+        Schema({**schema, "additionalProperties": False}).check({"a": text} if "properties" in schema else {text: 1})

@@ -20,7 +20,7 @@ def _load_config(request: ConfigRequest) -> Config:
 
 
 AGENT = Extension(
-    layer=sessions.heartbeat | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
+    layer=sessions.heartbeat | tools.sweeping | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
     location_layer=permission.live.then(tools.live).then(models.live).then(sessions.live),
     first=builtins.PRE,
     last=builtins.POST,

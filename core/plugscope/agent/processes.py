@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their Scope. Each leads a process group, so what it starts ends with it."""
+"""Child processes that outlive neither their Scope nor us. Each leads a group, so what it starts ends with it."""
 
 from __future__ import annotations
 
@@ -6,21 +6,44 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from math import inf
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import ByteReceiveStream, Process
+import anyio.abc
+from anyio.lowlevel import RunVar
 
 from plugscope_runtime import Scope
+
+from .pipes import Pipe
 
 GRACE = 2.0
 """Seconds between asking a group to end and killing it."""
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _LINGER = 0.25  # for output that is still on its way, as through `> >(tee log)`, once the leader has exited
 _POLL = 0.005
+_DESCRIPTORS_EACH = 10
+"""Twice what a run holds, so that half of the process's descriptors are left for the rest."""
+_WATCH = 'read group && { read rest; kill -s TERM -- "-$group" && sleep 2 && kill -s KILL -- "-$group"; }'
+"""Ends a group when its own input does, which is when we die, however that happens."""
+
+_runs: RunVar[anyio.CapacityLimiter] = RunVar("plugscope.processes")
+
+
+class Process:
+    """A running child, and those of its streams that are pipes."""
+
+    def __init__(self, leader: anyio.abc.Process, stdin: Pipe | None, stdout: Pipe | None, stderr: Pipe | None) -> None:
+        self.pid, self.wait, self._leader = leader.pid, leader.wait, leader
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+
+    @property
+    def returncode(self) -> int | None:
+        """None while it runs, and negative after a signal."""
+        return self._leader.returncode
 
 
 class Finished(NamedTuple):
@@ -49,11 +72,21 @@ async def start_process(
     @asynccontextmanager
     async def process_group() -> AsyncIterator[Process]:
         with anyio.CancelScope(shield=True) as starting:  # or a cancellation could lose a process that has forked
-            process = await anyio.open_process(
-                command, cwd=cwd, env=env, stdin=stdin, stderr=stderr, start_new_session=True
-            )
-            async with process:
+            async with AsyncExitStack() as stack:
+                watcher = await stack.enter_async_context(_watcher())
+                with ExitStack() as theirs:
+                    pipes = [
+                        Pipe.open(stack, theirs, writes=number == 0) if how == PIPE else (None, how)
+                        for number, how in enumerate((stdin, PIPE, stderr))
+                    ]
+                    ours, (into, out, err) = zip(*pipes, strict=True)
+                    leader = await anyio.open_process(
+                        command, cwd=cwd, env=env, stdin=into, stdout=out, stderr=err, start_new_session=True
+                    )
+                process = Process(await stack.enter_async_context(leader), *ours)
                 try:
+                    if watcher is not None:
+                        await watcher.send(b"%d\n" % process.pid)
                     starting.shield = False
                     yield process
                 finally:
@@ -74,9 +107,10 @@ async def run_process(
     """Run `command` with no input, until it exits or `timeout` seconds pass, and end whatever it left running.
 
     Each stream keeps `limit` bytes, half from either end. With `merge`, errors go to `stdout` in the order written.
+    It waits its turn if so many are running that descriptors could run out.
     """
     out, err, code = _Ends(limit), _Ends(limit), None
-    async with Scope("process") as scope:
+    async with _limiter(), Scope("process") as scope:
         process = await start_process(scope, command, cwd=cwd, env=env, stdin=DEVNULL, stderr=STDOUT if merge else PIPE)
         readers = [
             scope.spawn(ends.fill, pipe) for ends, pipe in ((out, process.stdout), (err, process.stderr)) if pipe
@@ -95,6 +129,37 @@ async def run_process(
     return Finished(code, out.joined(), err.joined(), bool(out.dropped or err.dropped))
 
 
+def _limiter() -> anyio.CapacityLimiter:
+    import resource
+
+    if (limiter := _runs.get(None)) is None:
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        limiter = anyio.CapacityLimiter(max(1, descriptors // _DESCRIPTORS_EACH) if descriptors > 0 else inf)
+        _runs.set(limiter)
+    return limiter
+
+
+@asynccontextmanager
+async def _watcher() -> AsyncIterator[Pipe | None]:
+    """A process that ends the group whose number it is sent, should we die in the block. It needs a shell."""
+    if not os.path.exists("/bin/sh"):
+        yield None
+        return
+    with ExitStack() as stack:
+        with ExitStack() as theirs:
+            lifeline, end = Pipe.open(stack, theirs, writes=True)
+            command, env = ["/bin/sh", "-c", _WATCH, "plugscope-watcher"], {"PATH": os.environ.get("PATH", os.defpath)}
+            watcher = await anyio.open_process(
+                command, cwd="/", env=env, stdin=end, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+            )
+        async with watcher:
+            try:
+                yield lifeline
+            finally:
+                with suppress(ProcessLookupError):
+                    watcher.kill()
+
+
 class _Ends:
     """The start and the end of a stream."""
 
@@ -103,7 +168,7 @@ class _Ends:
         self._head, self._tail = bytearray(), bytearray()
         self.dropped = 0
 
-    async def fill(self, stream: ByteReceiveStream) -> None:
+    async def fill(self, stream: Pipe) -> None:
         async for chunk in stream:
             room = self._half - len(self._head)
             self._head += chunk[:room]

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Never, Protocol
 
-from attrs import define, field, frozen, setters, validators
+from attrs import define, field, frozen, setters
 
 from plugscope_runtime import Effect
 
@@ -18,42 +18,18 @@ from ..hooks import Hook, HookPoint
 from ..operation import remote
 from ..port import Registration
 from ..surface import Surface, Transformer
+from .access import VERDICTS, Access, Decision, FormField, FormOption, Rule
+from .access import Verdict as Verdict
+from .tool_call import Denied
 
 __all__ = [
-    "RULES", "Access", "Answer", "Decision", "Evaluation", "PermissionAnswered", "PermissionAsked",
-    "PermissionOperations", "Permissions", "PluginPermissions", "Question", "Reject", "Rule", "RuleEditor",
-    "UnknownQuestion",
+    "RULES", "Access", "Answer", "Answers", "Decision", "Evaluation", "FormField", "FormOption", "InvalidAnswers",
+    "PermissionAnswered", "PermissionAsked", "PermissionOperations", "Permissions", "PluginPermissions", "Question",
+    "Reject", "Rule", "RuleEditor", "UnknownQuestion",
 ]  # fmt: skip
 
-Verdict = Literal["allow", "ask", "deny"]
 Answer = Literal["once", "always", "reject"]
 """What a person can say to a Question."""
-_VERDICTS = validators.in_(("allow", "ask", "deny"))
-_TEXT = validators.instance_of(str)
-
-
-@frozen
-class Rule:
-    """A permission rule: whether an action on a resource is allowed, asked about or denied.
-
-    `action` and `resource` are anchored patterns. `source` says where the rule was written.
-
-    A rule that is not `trusted` can make the verdict of the rules before it stricter, and never looser.
-    """
-
-    action: str = field(validator=_TEXT)
-    resource: str = field(validator=_TEXT)
-    effect: Verdict = field(validator=_VERDICTS)
-    source: str | None = None
-    trusted: bool = True
-
-    @property
-    def id(self) -> str:
-        """Its action and resource: a later rule with the same takes its place."""
-        return f"{self.action} {self.resource}"
-
-    def __str__(self) -> str:
-        return f"{self.effect} {self.action} {self.resource!r}" + (f" ({self.source})" if self.source else "")
 
 
 class RuleEditor(Editor[Rule]):
@@ -70,58 +46,42 @@ RULES = Domain("permission", Rule, RuleEditor, guarded=True)
 """Plugins' own rules. They come after the defaults and before config."""
 
 
-@frozen
-class Access:
-    """One thing that a call would do. A Path is resolved before it is judged.
-
-    `opaque` says that the tool could not tell all that the resource would do, so no pattern can vouch for it.
-    `aliases` are other spellings of a text resource. They need no allowing, but a narrow ask or deny of one binds.
-    """
-
-    action: str
-    resource: str | Path
-    opaque: bool = False
-    aliases: tuple[str, ...] = ()
-
-
-@frozen
-class Decision:
-    """What the rules say of one action on one resource, and the rule that says it."""
-
-    action: str
-    resource: str
-    effect: Verdict
-    rule: Rule
-
-
 @define(on_setattr=setters.validate)
 class Evaluation:
     """The verdict on one action of a call. A hook may change `effect`, and say why in `message`."""
 
     action: str
     resources: Sequence[str]
-    effect: Verdict = field(validator=_VERDICTS)
+    effect: Verdict = field(validator=VERDICTS)
     message: str | None
+    """With "deny" it goes to the model, and with "ask" to the person."""
     tool: str
     call_id: str
     session_id: str | None
     agent: str | None
     caller: Any
+    input: Any = None
+    """A copy of the call's JSON input."""
 
 
 @frozen
 class Question:
-    """A call that waits for a person. One answer settles all its `needs`."""
+    """A call that waits for a person. It asks either for permission or, if it has a `form`, for information."""
 
     id: str
     tool: str
     needs: tuple[Decision, ...]
+    """What the rules say to ask about. One answer settles them all."""
     call_id: str
     session_id: str | None = None
     agent: str | None = None
     caller: Any = None
     input: Any = field(default=None, hash=False)
     """The call's JSON input, as the hooks left it. The answer covers this input alone."""
+    message: str | None = None
+    """What `evaluate` hooks said of it."""
+    form: tuple[FormField, ...] = ()
+    """What the call wants to be told. Answer with `permission.answer`, or return `Answers` from a callback."""
 
 
 @frozen
@@ -129,6 +89,18 @@ class Reject:
     """What an `ask=` callback returns in place of "reject", to tell the model why."""
 
     message: str
+
+
+@frozen
+class Answers:
+    """What an `ask=` callback returns for a Question that has a `form`."""
+
+    values: Sequence[str | Sequence[str]]
+    """For each field, its answer or its answers. With none, the field is left unanswered."""
+
+
+class InvalidAnswers(ValueError):
+    """The answers do not fit the question's form, or it has none."""
 
 
 class UnknownQuestion(LookupError):
@@ -159,16 +131,27 @@ class PermissionOperations(Protocol):
     """The operations of `ctx.permission`."""
 
     @remote
-    def list(self, *, session_id: str | None = None) -> Effect[builtins.list[Question], Never, Never]:
-        """The questions that are waiting, oldest first."""
+    def list(
+        self, *, session_id: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> Effect[builtins.list[Question], Never, Never]:
+        """The questions that are waiting, oldest first. `after` is the last id of the page before, waiting or not."""
 
     @remote
     def reply(self, id: str, answer: Answer, *, message: str | None = None) -> Effect[None, UnknownQuestion, Never]:
         """Answer a question. With "reject", `message` goes to the model."""
 
     @remote
+    def answer(
+        self, id: str, answers: Sequence[str | Sequence[str]]
+    ) -> Effect[None, UnknownQuestion | InvalidAnswers, Never]:
+        """Fill in a question's `form`: for each field, its answer or its answers. This never gives a permission."""
+
+    def require(self, action: str, /, *resources: str | Path | Access) -> Effect[None, Denied, Never]:
+        """As `ToolCall.require`, for the call that the running code is part of. OpenCode calls it `assert`."""
+
+    @remote
     def saved(self) -> Effect[builtins.list[tuple[str, str]], Never, Never]:
-        """Each action and resource that was answered with "always" in this Location."""
+        """Each action and resource that was answered with "always", and any folder, as in `ls (in src)`."""
 
     @remote
     def forget(self, action: str | None = None, resource: str | None = None) -> Effect[None, Never, Never]:

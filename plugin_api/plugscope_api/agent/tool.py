@@ -20,9 +20,9 @@ from ..operation import after_setup, remote
 from ..port import Registration
 from ..rpc import JsonSchema
 from ..surface import CustomDomain, Reader, Transformer
+from .access import Access, FormField
 from .functions import fields_of
 from .message import CallStatus
-from .permission import Access
 from .tool_call import (
     Blocked,
     Data,
@@ -34,6 +34,7 @@ from .tool_call import (
     ToolCall,
     ToolError,
     ToolResult,
+    ToolTimedOut,
     UnknownTool,
 )
 from .tool_call import RequestKind as RequestKind
@@ -41,7 +42,7 @@ from .tool_call import RequestKind as RequestKind
 __all__ = [
     "NAMESPACES", "TOOLS", "AfterTool", "BeforeTool", "Blocked", "Denied", "InvalidInput", "InvalidOutput", "Namespace",
     "OnBehalf", "Origin", "PluginTools", "SettledTool", "Tool", "ToolCall", "ToolEditor", "ToolError", "ToolFields",
-    "ToolOperations", "ToolProgress", "ToolResult", "Tools", "UnknownTool",
+    "ToolOperations", "ToolProgress", "ToolResult", "ToolTimedOut", "Tools", "UnknownTool",
 ]  # fmt: skip
 
 In = TypeVar("In", default=Any)
@@ -57,6 +58,7 @@ _Ready = Coroutine[Any, Any, A] | _Steps[A, Scope]
 _Returned = ToolResult[Out] | str | Data
 _Execute = Callable[[In, ToolCall], _Returned[Out] | _Ready[_Returned[Out]]]
 _Resources = Callable[[In], Path | Iterable[str | Path | Access]]
+_Form = Callable[[In], Iterable[FormField]]
 
 
 class ToolFields(TypedDict, total=False):
@@ -75,6 +77,8 @@ class ToolFields(TypedDict, total=False):
     timeout: float | None
     cut: bool
     resumable: bool
+    concurrency: int | None
+    form: _Form[Any] | None
 
 
 @frozen(kw_only=True)
@@ -109,6 +113,10 @@ class Tool(Generic[In, Out]):
     """Whether it changes what other calls may see. If so, it keeps its place among a reply's calls, and runs alone."""
     timeout: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
     """The seconds that a call may run, in place of `Timeouts.tool`. `math.inf` is no limit."""
+    concurrency: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
+    """How many of its calls may run at once in a Location. Further ones wait."""
+    form: _Form[In] | None = None
+    """Gives, from the checked input, what a person is asked before the tool starts. It finds that in `call.answers`."""
     cut: bool = True
     """Whether long text is cut for the model. A tool that pages or bounds its own results can say no."""
     resumable: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from enum import Enum
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Never, Protocol, cast
 
@@ -15,8 +16,8 @@ from plugscope_runtime import Effect, Scope
 
 from ..errors import Refusal
 from ..secrets import DECLARED
+from .access import Access, Rule
 from .message import CallStatus, File, Image
-from .permission import Rule
 
 Out = TypeVar("Out", default=None)
 RequestKind = Literal["primary", "title", "compaction", "generate"]
@@ -52,6 +53,10 @@ class Denied(ToolError):
     """A permission rule, or the person who was asked, refused the call."""
 
     status = "denied"
+
+
+class ToolTimedOut(ToolError):
+    """The call took longer than its Tool's `timeout`, or than `Timeouts.tool`, and was cancelled."""
 
 
 class InvalidOutput(ToolError):
@@ -99,18 +104,20 @@ Data = float | Collection[Any] | Enum | _Dataclass | _AttrsInstance | _PydanticM
 
 @frozen
 class Origin:
-    """On whose behalf a call is made. `rules` are the session's; `ancestors` are the agents above a subagent.
-
-    `kind` says what a model is being asked for. A turn's steps, and their calls, are "primary".
-    """
+    """On whose behalf a call, or a request to a model, is made."""
 
     session_id: str | None = None
     message_id: str | None = None
+    """The model's message, if it is part of a step."""
     agent: str | None = None
     caller: Any = None
+    """The JSON value by which the embedder said who is asking."""
     rules: tuple[Rule, ...] = ()
+    """The session's own."""
     ancestors: tuple[str, ...] = ()
+    """The agents above a subagent."""
     kind: RequestKind = "primary"
+    """What a model is being asked for. A turn's steps, and their calls, are "primary"."""
 
 
 class OnBehalf:
@@ -141,13 +148,18 @@ class OnBehalf:
 
 
 class ToolCall(OnBehalf, ABC):
-    """One call, as its tool sees it. `scope` closes when the tool returns. A plain tool should poll `cancelled`."""
+    """One call, as its tool sees it."""
 
     __slots__ = ()
     id: str
     parent_id: str | None
+    """The call that made this one, if it is nested."""
     scope: Scope
+    """Closes when the tool returns."""
     cancelled: bool
+    """Whether nobody waits for it any more. A plain tool should poll this."""
+    answers: tuple[tuple[str, ...], ...]
+    """What a person said to each field of the Tool's `form`."""
 
     @abstractmethod
     def progress(self, message: str = "", /, **metadata: Any) -> None:
@@ -156,3 +168,10 @@ class ToolCall(OnBehalf, ABC):
     @abstractmethod
     def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
         """Call another tool, on the same behalf and the same versions, through all hooks and permissions."""
+
+    @abstractmethod
+    def require(self, action: str, /, *resources: str | Path | Access) -> Effect[None, Denied, Never]:
+        """Ask permission for an action on each resource, or on `*`: for a tool that finds out what it needs as it runs.
+
+        Rules, `evaluate` hooks and people judge it as they did the call.
+        """

@@ -3,6 +3,7 @@ import pytest
 from plugscope.agent.settings import HostSettings
 from plugscope_api import Denied, Plugin, Rule
 from tests.agent.permission.common import probe, use, verdict
+from tests.agent.sessions import fakes
 from tests.support import opened, write
 
 
@@ -194,3 +195,41 @@ async def test_an_evaluate_hook_may_change_any_verdict_but_a_deny(tmp_path):
             await use(here, "y", "deny")
         with pytest.raises(ValueError, match="effect"):
             await use(here, "y", "denied")
+
+
+async def test_a_call_with_no_agent_has_the_default_agents_limits_and_none_of_its_rights(tmp_path):
+    rules = {"x": "deny", "y": "ask", "bash": "allow"}
+    config = {"default_agent": "own", "agent": {"own": {"permission": rules}}}
+    async with opened(tmp_path, probe, config=config) as (_, here):
+        assert [await verdict(here, action, "a") for action in ("x", "y", "shell")] == ["deny", "ask", "ask"]
+        assert await verdict(here, "x", "a", agent="build") == "allow"
+
+
+async def test_a_subfolders_rules_mean_the_same_in_a_repository(tmp_path):
+    write(tmp_path / ".git/HEAD", "")
+    write(tmp_path / "opencode.json", {"permission": {"edit": {"docs/*": "allow"}}})
+    rules = {"read": {"secret.txt": "deny", "../a": "deny"}, "edit": {"src/*": "allow"}}
+    write(tmp_path / "sub/opencode.json", {"permission": rules})
+    write(tmp_path / "sub/secret.txt", "needle")
+    async with opened(tmp_path / "sub", probe) as (_, here):
+        assert [await verdict(here, "read", path) for path in ("secret.txt", "../a", "a")] == ["deny", "deny", "allow"]
+        assert [await verdict(here, "edit", path) for path in ("src/a", "docs/a", "../docs/a")] == [
+            "allow",
+            "ask",
+            "allow",
+        ]
+        assert "secret" not in (await here.tool.call("grep", {"pattern": "needle"})).content
+
+
+@pytest.mark.parametrize(("rule", "third"), [({}, "completed"), ({"doom_loop": "deny"}, "denied")])
+async def test_a_rule_on_doom_loop_judges_a_turns_third_identical_call(tmp_path, rule, third):
+    same, other = ([fakes.use("glob", {"pattern": pattern})] for pattern in "ab")
+    fake = fakes.Fake(same, same, same, other, same, same, "done", same)
+    async with opened(tmp_path, fake.plugin, config={"permission": {"*": "deny", "glob": "allow", **rule}}) as (
+        _,
+        here,
+    ):
+        session = await here.session.create()
+        for _ in range(2):
+            await here.session.prompt(session.id, "Go")
+        assert (await fakes.statuses(here, session))[0] == [*["completed"] * 2, third, *["completed"] * 4]

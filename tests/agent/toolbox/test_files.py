@@ -4,7 +4,7 @@ import re
 import anyio
 import pytest
 
-from plugscope_api import Denied, Image, InvalidInput, ToolError
+from plugscope_api import Denied, File, Image, InvalidInput, ToolError
 from tests.support import write
 
 BOM = b"\xef\xbb\xbf"
@@ -200,3 +200,43 @@ async def test_a_change_says_that_a_hard_links_other_names_were_left(project, to
             assert "hard link" in (await tool.call(name, {"path": name, **input})).content
             assert [(project / each).read_text() for each in ("a", name)] == ["old", "new"]
         assert (await tool.call("write", {"path": "a", "content": "new"})).content == "Wrote a."
+
+
+async def test_text_that_is_not_utf8_is_shown_for_what_it_is_and_never_destroyed_unasked(project, call):
+    (project / "a").write_bytes(b"caf\xe9 = 1\n")
+    assert (await call("read", path="a")).startswith("1: caf\\xe9 = 1\n[Not all of this is UTF-8.")
+    assert "Not all of this file is UTF-8" in await call("grep", path="a", pattern="café")
+    for name, input in [
+        ("write", {"content": "x"}),
+        ("edit", {"old": "1", "new": "é"}),
+        ("edit", {"old": r"\xe9", "new": ""}),
+    ]:
+        with pytest.raises(ToolError, match="not UTF-8"):
+            await call(name, path="a", **input)
+    assert (project / "a").read_bytes() == b"caf\xe9 = 1\n"
+    await call("write", path="a", content="é", exact=True)
+    assert (project / "a").read_text() == "é"
+
+
+async def test_write_says_what_it_kept_and_can_be_told_not_to(project, call):
+    (project / "a").write_bytes(BOM + b"a\r\n")
+    assert "keeps its CRLF line endings and its BOM: set `exact`" in await call("write", path="a", content="a\n")
+    assert await call("write", path="a", content="a\n", exact=True) == "Wrote a."
+    assert (project / "a").read_bytes() == b"a\n"
+
+
+async def test_a_search_never_finds_nothing_in_what_it_did_not_search(project, call):
+    (project / "wide").write_text("needle", encoding="utf-16")
+    assert "Left out 1" in await call("grep", pattern="needle")
+    for name, reason in (("grep", "it is binary"), ("glob", "it is a file")):
+        with pytest.raises(ToolError, match=f"Cannot search wide: {reason}"):
+            await call(name, pattern="needle", path="wide")
+
+
+async def test_read_gives_a_pdf_as_a_file(project, tools):
+    (project / "bill").write_bytes(pdf := b"%PDF-1.4\n1 0 obj\nendobj\n%%EOF\n")
+    (project / "cut").write_bytes(pdf[:-7])
+    async with tools() as tool:
+        assert (await tool.call("read", {"path": "bill"})).files == (File("application/pdf", pdf, "bill"),)
+        with pytest.raises(ToolError, match="cut off"):
+            await tool.call("read", {"path": "cut"})

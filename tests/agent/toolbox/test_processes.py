@@ -83,3 +83,35 @@ async def test_ending_a_group_does_not_wait_for_members_that_are_dead_but_not_re
             parent = int(await process.stdout.receive())
     assert not gone(parent)
     os.kill(parent, 9)
+
+
+WORKER = """
+import resource, sys, anyio
+from plugscope.agent.processes import run_process
+
+async def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    said = []
+
+    async def run():
+        said.append((await run_process(["sh", "-c", "echo x > /dev/stderr"], timeout=60)).stderr)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(40):
+            group.start_soon(run)
+    print(said.count(b"x\\n"), flush=True)
+    await run_process(["sh", "-c", "sleep 600 & echo $$ $! > part; mv part pids; wait"], timeout=600)
+
+anyio.run(main, backend_options={"use_uvloop": True})
+"""
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_under_uvloop_and_few_descriptors_commands_work_and_none_outlives_a_killed_worker(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", WORKER], cwd=tmp_path, stdout=subprocess.PIPE) as worker:
+        try:
+            assert worker.stdout.readline() == b"40\n"
+            await until((tmp_path / "pids").exists)
+        finally:
+            worker.kill()
+    await until(lambda: all(map(gone, (tmp_path / "pids").read_text().split())))

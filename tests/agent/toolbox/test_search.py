@@ -38,7 +38,7 @@ async def test_grep_gives_each_matching_line_once_with_its_number(project, find)
     (project / "a.txt").write_bytes(b"\xef\xbb\xbfone one\r\n\r\nTwo\r\n" + b"filler\n" * 30_000 + b"caf\xe9 one")
     (project / "b.bin").write_bytes(b"one\0")
     write(project / "c.py", "x" * 5000 + "one" + "y" * 5000 + "\n")
-    assert await find("grep", "one", include="*.{txt,bin}") == ["a.txt:1: one one", "a.txt:30004: caf\ufffd one"]
+    assert await find("grep", "one", include="*.{txt,bin}") == ["a.txt:1: one one", "a.txt:30004: caf\\xe9 one"]
     assert await find("grep", "^(one one|two)$", ignore_case=True) == ["a.txt:1: one one", "a.txt:3: Two"]
     assert await find("grep", "^$") == ["a.txt:2: "]
     assert await find("grep", r"one\s+Two") == [NOTHING]

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from plugscope_api import Denied, Integration, Plugin, ToolError
-from tests.support import until, write
+from tests.support import opened, until, write
 
 
 @pytest.fixture
@@ -193,3 +193,79 @@ async def test_a_command_gets_no_key_of_a_provider_or_an_integration_unless_a_ho
     async with tools("allow shell *", plugins=[tracker]) as tool:
         shown = (await tool.call("shell", {"command": "env"})).output.text
     assert sorted(re.findall(r"value-of-(\w+)", shown)) == ["GIVEN", "OTHER"]
+
+
+@pytest.fixture
+def verdicts(project, tools):
+    """What the rules say of each command, none of which is run."""
+
+    async def verdicts(rules, commands):
+        permissions = [dict(zip(("effect", "action", "resource"), rule.split(" ", 2), strict=True)) for rule in rules]
+        async with opened(project, config={"permissions": permissions}) as (_, here):
+            return {command: (await here.explain.permission("shell", command)).effect for command in commands}
+
+    return verdicts
+
+
+async def test_what_might_match_a_narrower_rule_asks_and_ordinary_commands_do_not(verdicts):
+    rules = ["allow shell *", "deny shell git push *", "allow shell git push fork *", "deny shell rm -rf *"]
+    rules += ["ask shell docker rm --force*", "deny shell cat *.pem"]
+    doubtful = [
+        "git -C . push", "git --no-pager -c a=b push x", "git ${x:-push}", 'git "$x"', "git $(echo push)", "git pu?h",
+        "git $x push", "git -C a$x status", "echo push | xargs git", "env /bin/git -C . push", "git -c alias.p=push p",
+        "rm -fr x", "rm -r -f x", "rm x -rf", "rm $x", "docker rm a --force", "docker -H h rm --force=true", "cat $key",
+    ]  # fmt: skip
+    ordinary = [
+        "git -C sub status", "git log --grep push", "git stash push", "git -C sub commit -m push", 'git add "$f" *.py',
+        "git push fork main", 'git "log$x"', "rm -r x", "rm -f *.o", "docker rm a", "cat *.py", "echo $x push",
+        "ls | xargs git add", "python3 - <<'EOF'\nprint(1)\nEOF", "cat - 2>/dev/null",
+    ]  # fmt: skip
+    expected = dict.fromkeys(doubtful, "ask") | dict.fromkeys(ordinary, "allow") | {"git push": "deny"}
+    assert await verdicts(rules, expected) == expected
+
+
+async def test_rules_on_files_bind_the_files_that_a_command_names(project, tmp_path, verdicts):
+    for path in ("a.txt", "secret.txt", "locked/a", "../outside/a"):
+        write(project / path, "")
+    (project / "link").symlink_to(tmp_path / "outside")
+    rules = ["allow shell *", "deny external_directory *", "deny read secret.txt", "deny edit locked/*"]
+    denied = [
+        f"cat {tmp_path}/outside/a", "head -1 ../outside/a", "cat link/a", "cat ../outside/*", "cat $HOME/a", "ls ~",
+        "grep x ../outside/a", "cp a.txt ../b", "timeout 5 cat secret.txt", "cat sec*",
+        "cd locked && cat ../secret.txt", "cat ../outside/$x",
+    ]  # fmt: skip
+    doubtful = [
+        "python3 ../outside/a",
+        "sort -o../outside/new",
+        "dd if=secret.txt",
+        'cat "$f"',
+        "rm locked/a",
+        "xargs cat",
+    ]
+    ordinary = [
+        "cat a.txt locked/a /dev/null", "echo ../outside/a", "grep /api/ a.txt", "sed s/a/b/ a.txt", "ls -l a*",
+        'git commit -m "$x"', "/bin/ls", "curl http://localhost/a", "rm a.txt",
+    ]  # fmt: skip
+    expected = dict.fromkeys(denied, "deny") | dict.fromkeys(doubtful, "ask") | dict.fromkeys(ordinary, "allow")
+    assert await verdicts(rules, expected) == expected
+    assert {*(await verdicts(["allow shell *"], [each for each in expected if "cd" not in each])).values()} == {"allow"}
+
+
+async def test_always_covers_a_command_only_in_the_folder_where_it_was_given(project):
+    (project / "build").mkdir()
+    (project / "src").mkdir()
+    asked, config = [], {"permission": {"bash": {"cd *": "allow"}}}
+    async with opened(project, config=config, ask=lambda q: asked.append(q.needs[0].folders) or "always") as (_, here):
+        for command, workdir in [
+            ("", "build"),
+            ("cd build && ", "."),
+            ("cd ../src && ", "build"),
+            ("", "src"),
+            ("", "."),
+        ]:
+            await here.tool.call("shell", {"command": f"{command}rm -f *.c", "workdir": workdir})
+        assert asked == [("build",), ("src",), ()]
+        await here.permission.forget("shell", "rm -f *.c (in src)")
+        assert await here.permission.saved() == [("shell", "rm -f *.c"), ("shell", "rm -f *.c (in build)")]
+        await here.permission.forget("shell", "rm -f *.c")
+        assert await here.permission.saved() == []

@@ -1,26 +1,34 @@
-"""What people have been asked and have yet to answer, and what they have allowed for good."""
+"""What people have been asked and have yet to answer."""
 
 from __future__ import annotations
 
 import builtins
-import hashlib
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, cast, get_args
 
 import anyio
 from attrs import evolve
 
-from plugscope.kernel import EventBus, Values
-from plugscope_api import Answer, Decision, PermissionAnswered, Question, Reject, UnknownQuestion
+from plugscope.kernel import EventBus
+from plugscope_api import (
+    Answer,
+    Answers,
+    InvalidAnswers,
+    PermissionAnswered,
+    Question,
+    Reject,
+    UnknownQuestion,
+    waiting_for_person,
+)
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import awaitable, is_pending
 
 from .questions import Answered as Answered
 from .questions import Questions, new_question_id
 
-_PAGE = 1000
+MAX_ANSWER_CHARACTERS = 100_000
 
 
 class StoredCall(Protocol):
@@ -33,6 +41,9 @@ class StoredCall(Protocol):
     @property
     def goes_on(self) -> bool:
         """Whether it is being stopped only to take the whole path again later, and so has yet to settle."""
+
+    def repeats(self, times: int) -> bool:
+        """Whether the calls just before it in its turn, so many of them, had the same tool and input."""
 
     async def answer(self, question: Question, *, queue: bool) -> Answered | None:
         """The answer to a question that is put before the call begins, if it has been stored or is to be queued."""
@@ -76,9 +87,10 @@ class Pending:
         question = evolve(question, id=new_question_id())
         call = stored_call.get()
         call = call if call and call.id == question.call_id else None
-        answered = await call.answer(question, queue=who == "queue") if call else None
-        if answered is None and who is not None:
-            answered = await self._ask_here(question, who if callable(who) else None)
+        with waiting_for_person():
+            answered = await call.answer(question, queue=who == "queue") if call else None
+            if answered is None and who is not None:
+                answered = await self._ask_here(question, who if callable(who) else None)
         if call and answered == ("reject", None):
             call.rejected = True
         return answered
@@ -109,8 +121,7 @@ class Pending:
                 if callback is not None:
                     given = callback(question)
                     given = await awaitable(given) if is_pending(given) else given
-                    answer, message = ("reject", given.message) if isinstance(given, Reject) else (given, None)
-                    await self.settle(question.id, checked(answer), message)
+                    await self.settle(question.id, *as_answered(question, given))
                 await anyio.sleep_forever()
         assert heard is not None
         return heard
@@ -126,39 +137,28 @@ def unknown(id: str) -> UnknownQuestion:
     return UnknownQuestion(f"no question {id!r} is waiting: it may have been answered or withdrawn")
 
 
-def checked(answer: Any) -> Answer:
-    """An answer, once it is known to be one. Raises ValueError."""
-    if answer not in get_args(Answer):
-        raise ValueError(f'the answer to a permission question is "once", "always" or "reject", not {answer!r}')
-    known: Answer = answer
-    return known
+def as_answered(question: Question, given: object, message: str | None = None) -> Answered:
+    """What somebody said, as it is stored: a form's answers are the message, in JSON. Raises ValueError."""
+    if isinstance(given, Reject):
+        return "reject", given.message
+    if isinstance(given, Answers):
+        return "once", json.dumps(_filled(question, given.values))
+    if given not in get_args(Answer):
+        raise ValueError(f'the answer to a permission question is "once", "always" or "reject", not {given!r}')
+    if question.form and given != "reject":  # from somebody who knows nothing of forms
+        return as_answered(question, Answers([message or (), *[()] * (len(question.form) - 1)]))
+    return cast("Answer", given), message
 
 
-class Saved:
-    """The stored "always" answers. Each covers one action on one resource, taken as text and never as a pattern."""
-
-    def __init__(self, values: Values) -> None:
-        self._values = values
-
-    async def covers(self, need: Decision) -> bool:
-        """Whether this has been allowed for good."""
-        return await self._values.get(_key(need.action, need.resource)) is not None
-
-    async def add(self, need: Decision) -> None:
-        """Allow this for good."""
-        await self._values.set(_key(need.action, need.resource), [need.action, need.resource])
-
-    async def remove(self, action: str, resource: str) -> None:
-        """Take an answer back."""
-        await self._values.remove(_key(action, resource))
-
-    async def list(self) -> list[tuple[str, str]]:
-        """Each answer's action and resource, sorted."""
-        rows: list[tuple[str, Any]] = []
-        while page := await self._values.scan("", rows[-1][0] if rows else None, _PAGE):
-            rows += page
-        return sorted((action, resource) for _, (action, resource) in rows)
-
-
-def _key(action: str, resource: str) -> str:
-    return hashlib.sha256(json.dumps([action, resource]).encode()).hexdigest()
+def _filled(question: Question, values: Sequence[str | Sequence[str]]) -> list[list[str]]:
+    if not question.form:
+        raise InvalidAnswers(f'{question.id} has no form. It asks for permission: reply "once", "always" or "reject".')
+    if isinstance(values, str) or len(values) != len(question.form):
+        raise InvalidAnswers(f"{question.id} takes a list of {len(question.form)} answers, one for each field")
+    filled = [[each] if isinstance(each, str) else [*each] for each in values]
+    for number, (field, answers) in enumerate(zip(question.form, filled, strict=True), 1):
+        if not all(isinstance(each, str) for each in answers) or (len(answers) > 1 and not field.multiple):
+            raise InvalidAnswers(f"field {number} takes {'a list of texts' if field.multiple else 'one text'}")
+        if sum(map(len, answers)) + len(answers) > MAX_ANSWER_CHARACTERS:
+            raise InvalidAnswers(f"the answer to field {number} is over {MAX_ANSWER_CHARACTERS:,} characters")
+    return filled

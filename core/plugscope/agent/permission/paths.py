@@ -9,15 +9,16 @@ from pathlib import Path
 
 from attrs import frozen
 
-from plugscope_api import Decision, Domain, Rule
+from plugscope_api import Decision, Domain, LocationRef, Rule
 
-from ..config.loading import FILE_NAMES, FOLDER_NAMES
+from ..config.places import FILE_NAMES, FOLDER_NAMES
 from .rulebook import DEFAULTS, Rulebook, also, strictest
 
 EXTERNAL = "external_directory"
 _CONFIG_NAMES = frozenset((*FILE_NAMES, *FOLDER_NAMES, ".git"))  # Git's config and hooks run commands too
 _PROTECTED = Rule("edit", "*", "ask", "config and plugin files always ask")
 _READABLE = Rule(EXTERNAL, "*", "allow", "references, skills' folders and kept tool output may be read")
+_NO_FILES = Rule("*", "*", "deny", "this Location has no directory")
 
 
 @frozen
@@ -34,20 +35,25 @@ READABLE: Domain[Readable] = Domain("readable", Readable)
 class Paths:
     """The judge of accesses to files in one Location. All its paths are real ones."""
 
-    directory: Path
-    project: Path
+    location: LocationRef
+    kept: Path
+    """The folder of cut results."""
     readable: Callable[[], Sequence[Path]]
     protected: Sequence[Path]
 
     def decide(self, book: Rulebook, action: str, given: Path, *, opaque: bool = False) -> Iterator[Decision]:
         """The decisions on an access: for its action, and for `external_directory` if it leads outside."""
-        joined = os.path.join(self.directory, given)
+        joined = os.path.join(self.location.directory, given)
         path, named = os.path.realpath(joined), os.path.normpath(joined)
         resource = self._resource(path)
+        if not self.location.has_directory and not (action == "read" and _within(path, self.readable())):
+            yield Decision(action, str(given), "deny", _NO_FILES)
+            return
         if resource is path and action != EXTERNAL:
             rule = book.rule_for(EXTERNAL, path, path, opaque=opaque)
-            if action != "edit" and rule in DEFAULTS and _within(path, self.readable()):
-                rule = _READABLE
+            if action != "edit" and rule.resource == "*" and rule not in book.binding:
+                # The model was told where a cut result is, so only a rule that names that folder closes it.
+                rule = _READABLE if _within(path, [self.kept, *(self.readable() if rule in DEFAULTS else ())]) else rule
             yield Decision(EXTERNAL, path, rule.effect, rule)
         elif action == EXTERNAL and resource is not path:
             return
@@ -75,7 +81,7 @@ class Paths:
 
     def _resource(self, path: str) -> str:
         """Relative inside the project; outside it, `path` itself."""
-        root = f"{self.project}".rstrip("/") + "/"
+        root = f"{self.location.project}".rstrip("/") + "/"
         return (path[len(root) :] or ".") if f"{path}/".startswith(root) else path
 
     def _is_config(self, path: str) -> bool:
@@ -83,7 +89,7 @@ class Paths:
         if _CONFIG_NAMES.intersection(parts):
             return True
         # A worktree may lie in the data folder, which does not make all its files config.
-        return _within(path, [each for each in self.protected if each not in self.project.parents])
+        return _within(path, [each for each in self.protected if each not in self.location.project.parents])
 
 
 def _within(path: str, folders: Sequence[Path]) -> bool:

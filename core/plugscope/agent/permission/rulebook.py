@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
 from operator import itemgetter
@@ -43,6 +43,8 @@ class AgentRules(NamedTuple):
 
 _Placed = tuple[int, int, str, Rule]
 """A rule's number in the book, that of its source, its clue, and the rule."""
+_Matching = dict[int, tuple[int, Rule]]
+"""By its number, each rule that matches, after that of its source."""
 _ByPattern = dict[str, list[tuple[int, int, Rule]]]
 
 
@@ -51,6 +53,9 @@ class Rulebook:
     """The rules that bind one agent in one session, by where they come from."""
 
     project: Path
+    directory: Path
+    ceilings: tuple[Rules, ...]
+    """Policies. In each group the last rule that matches counts, and nothing loosens it."""
     base: Rules
     """The defaults, and plugins' rules."""
     config: Rules
@@ -63,22 +68,47 @@ class Rulebook:
     _verdicts: dict[tuple[int, ...], Rule] = field(factory=dict, init=False, eq=False, repr=False)
     """The rule that decides, by the numbers of those that match."""
 
-    def rule_for(self, action: str, resource: str, path: str | None = None, *, opaque: bool = False) -> Rule:
-        """The rule that decides. For a file, `path` is its absolute form."""
+    def rule_for(
+        self,
+        action: str,
+        resource: str,
+        path: str | None = None,
+        *,
+        opaque: bool = False,
+        resembles: Callable[[str], bool] | None = None,
+    ) -> Rule:
+        """The rule that decides. For a file, `path` is its absolute form. See Access for the rest."""
         matching = {
             number: (source, rule)
             for number, source, clue, rule in self._about(action)
             if clue in resource
             and not (opaque and rule.effect == "allow" and rule.resource != "*")
-            and (matches(rule.resource, resource) if path is None else self._covers(rule.resource, resource, path))
+            and (matches(rule.resource, resource) if path is None else self._covers(rule, resource, path))
         }
-        numbers = tuple(matching)
-        rule = self._verdicts.get(numbers) or _kept(self._verdicts, numbers, self._decide(matching.values()))
-        if opaque and rule.effect == "allow":
-            for *_, other in self._about(action):
-                if other.effect == "deny" or (other.effect == "ask" and other.resource != "*"):
-                    return Rule(action, "*", "ask", f"it cannot be checked against: {other}")
+        rule = self._verdict(matching)
+        if not (opaque or resembles) or rule.effect == "deny":
+            return rule
+        feared = next(self._feared(action, matching, None if opaque else resembles), None)
+        if feared and (rule.effect == "allow" or feared in self.binding or (not opaque and rule in DEFAULTS)):
+            return self.in_doubt(action, feared, opaque=opaque)
         return rule
+
+    def in_doubt(self, action: str, feared: Rule, *, opaque: bool = False) -> Rule:
+        """The rule that asks about what might fall under this one."""
+        why = "it cannot be checked against" if opaque else "it might match"
+        rule = Rule(action, "*" if opaque else feared.resource, "ask", f"{why}: {feared}")
+        if feared in self.binding:
+            self.binding.add(rule)
+        return rule
+
+    @cached_property
+    def binding(self) -> set[Rule]:
+        """The rules that are a policy's or follow from one. No hook or saved answer lifts them."""
+        return {rule for group in self.ceilings for rule in group}
+
+    def names(self, action: str) -> bool:
+        """Whether any rule is for this action by name."""
+        return action in self._index[0]
 
     def hides(self, action: str) -> bool:
         """Whether the action is denied for every resource."""
@@ -88,13 +118,30 @@ class Rulebook:
         probes = {rule.resource for *_, rule in self._about(action) if rule.effect != "deny"}
         return all(self.rule_for(action, probe).effect == "deny" for probe in probes)
 
+    def _feared(self, action: str, matching: _Matching, resembles: Callable[[str], bool] | None) -> Iterator[Rule]:
+        """The denies and narrow asks that a resource might fall under: those that it resembles, or else all."""
+        for number, source, _, rule in self._about(action):
+            if rule.effect == "allow" or (rule.effect == "ask" and rule.resource == "*"):
+                continue
+            if resembles is None:
+                yield rule
+            elif number not in matching and rule not in DEFAULTS and resembles(rule.resource):
+                verdict = self._verdict(dict(sorted({**matching, number: (source, rule)}.items())))
+                if verdict == rule:  # no later rule overrides it
+                    yield rule
+
+    def _verdict(self, matching: _Matching) -> Rule:
+        numbers = tuple(matching)
+        return self._verdicts.get(numbers) or _kept(self._verdicts, numbers, self._decide(matching.values()))
+
     def _decide(self, matching: Iterable[tuple[int, Rule]]) -> Rule:
         sources: list[Rules] = [()] * len(self._sources)
         for source, placed in groupby(matching, itemgetter(0)):
             sources[source] = tuple(rule for _, rule in placed)
-        base, config, *agents, session = sources
+        ceilings = [group[-1] for group in sources[: len(self.ceilings)] if group and group[-1].effect != "allow"]
+        base, config, *agents, session = sources[len(self.ceilings) :]
         agent, *ancestors = map(AgentRules, agents[::2], agents[1::2])
-        return _verdict(base, config, agent, session, ancestors)
+        return strictest([*ceilings, _in_order(base, config, agent, session, ancestors)])
 
     def _about(self, action: str) -> list[_Placed]:
         """The rules for an action, in order."""
@@ -107,7 +154,7 @@ class Rulebook:
 
     @cached_property
     def _sources(self) -> list[Rules]:
-        return [self.base, self.config, *chain(self.agent, *self.ancestors), self.session]
+        return [*self.ceilings, self.base, self.config, *chain(self.agent, *self.ancestors), self.session]
 
     @cached_property
     def _index(self) -> tuple[_ByPattern, _ByPattern]:
@@ -119,13 +166,30 @@ class Rulebook:
             (wild if is_wild(rule.action) else plain).setdefault(rule.action, []).append((number, source, rule))
         return plain, wild
 
-    def _covers(self, pattern: str, resource: str, path: str) -> bool:
+    def _covers(self, rule: Rule, resource: str, path: str) -> bool:
+        pattern = rule.resource
         if pattern.startswith(_REWRITTEN):
             pattern = re.sub(r"^(~|\$HOME)(?=/|$)", lambda _: os.path.expanduser("~"), pattern).removeprefix("./")
         if not pattern.startswith("/"):
             # `**/x` is also written for an `x` at the top.
-            return _covers(pattern, resource) or (pattern.startswith("**/") and _covers(pattern[3:], resource))
+            if _covers(pattern, resource) or (pattern.startswith("**/") and _covers(pattern[3:], resource)):
+                return True
+            return self._below is not None and resource != path and self._covers_from_directory(rule, pattern, path)
         return _covers(pattern, path) or _covers(self._resolved(pattern), path)
+
+    @cached_property
+    def _below(self) -> str | None:
+        """The directory and a slash, if that is not the project's root."""
+        return None if self.directory == self.project else os.path.join(self.directory, "")
+
+    def _covers_from_directory(self, rule: Rule, pattern: str, path: str) -> bool:
+        """A subfolder's rules mean the same in a repository as outside one. Another folder's allow does not spread."""
+        assert self._below is not None
+        if rule.effect == "allow" and not (rule.source or "").startswith(self._below):
+            return False
+        if pattern.startswith("../"):
+            return _covers(pattern, os.path.relpath(path, self._below))
+        return path.startswith(self._below) and _covers(pattern, path[len(self._below) :])
 
     def _resolved(self, pattern: str) -> str:
         """Paths are judged with their links followed, so a pattern's own are too, unless the project made them."""
@@ -137,7 +201,7 @@ class Rulebook:
 
 def _clue(pattern: str) -> str:
     """Text that is in every resource that the pattern matches. Looking for it rules most patterns out cheaply."""
-    if pattern.startswith((*_REWRITTEN, "/")):
+    if pattern.startswith((*_REWRITTEN, "/", "../")):
         return ""
     return max(re.split(r"[*?/ ]", pattern), key=len)  # a slash or a space beside a wildcard may be absent
 
@@ -155,7 +219,7 @@ def _covers(pattern: str, path: str) -> bool:
     return matches(pattern, path) or (pattern.endswith(("/*", "/**")) and matches(pattern, f"{path}/"))
 
 
-def _verdict(base: Rules, config: Rules, agent: AgentRules, session: Rules, ancestors: Sequence[AgentRules]) -> Rule:
+def _in_order(base: Rules, config: Rules, agent: AgentRules, session: Rules, ancestors: Sequence[AgentRules]) -> Rule:
     """Of rules that all match, the one that decides."""
 
     def of(agent: AgentRules) -> Rule:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 from plugscope.kernel import Generation
-from plugscope_api import AGENTS, MCP_SERVERS, RULES, TOOLS, Problem, Rule
+from plugscope_api import AGENTS, MCP_SERVERS, RULES, TOOLS, Problem, Rule, Tool
 
 from ..config import config_in
 from ..config.normalising import ACTIONS
 from ..config.patterns import is_wild, matches
 
-_BUILT_IN = ("read", "edit", "shell", "external_directory", "glob", "grep", "skill", "subagent", "websearch", "execute")
+_BUILT_IN = (
+    "read", "edit", "shell", "external_directory", "glob", "grep", "skill", "subagent", "websearch", "execute",
+    "question", "doom_loop", "opencode_list_mcp_resources", "opencode_read_mcp_resource",
+)  # fmt: skip
 """A rule on one of these is good while its tool is turned off."""
-_ONLY_OPENCODES = ("codesearch", "doom_loop", "list", "lsp", "question", "todoread", "todowrite", "webfetch")
+_ONLY_OPENCODES = ("codesearch", "list", "lsp", "todoread", "todowrite", "webfetch")
 _OWN = "plugscope."
 
 
@@ -33,6 +38,12 @@ def unmatched_rules(generation: Generation, sessions: Mapping[str, Iterable[Rule
     return [*dict.fromkeys(problem for owner, rules in places for problem in actions.problems(owner, rules))]
 
 
+def _names_actions(tool: Tool[Any, Any]) -> bool:
+    """Whether it may ask for any action, by its `resources` or by `require`. Nobody knows which until it is called."""
+    code = getattr(inspect.unwrap(tool.execute), "__code__", None)
+    return tool.resources is not None or (code is not None and "require" in code.co_names)
+
+
 class _Actions:
     """What a generation's tools can ask permission for."""
 
@@ -42,8 +53,7 @@ class _Actions:
         self._by_tool = {tool.id: tool.action or tool.id for tool in tools}
         self._known = dict.fromkeys((*_BUILT_IN, *self._by_tool.values()))
         self._with_resources = {*_BUILT_IN, *(self._by_tool[tool.id] for tool in tools if tool.resources)}
-        # A tool's `resources` can give an Access with any action, and nobody knows which until it is called.
-        self._open_ended = any(entry.record.resources and not entry.owner.id.startswith(_OWN) for entry in entries)
+        self._open_ended = any(_names_actions(entry.record) for entry in entries if not entry.owner.id.startswith(_OWN))
         servers = {re.sub(r"[^\w-]", "_", id) for id in generation[MCP_SERVERS].records}
         self._awaited = [f"{server}_" for server in servers - {tool.namespace for tool in tools}]
         """How the tools begin of each MCP server that has listed none yet."""

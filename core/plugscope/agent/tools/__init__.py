@@ -1,7 +1,8 @@
 """The one path that every tool call takes."""
 
+from .kept import sweeping
 from .operations import live
 from .path import ToolPath, status_of
 from .prepared import Prepared, prepare
 
-__all__ = ["Prepared", "ToolPath", "live", "prepare", "status_of"]
+__all__ = ["Prepared", "ToolPath", "live", "prepare", "status_of", "sweeping"]

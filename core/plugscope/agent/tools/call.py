@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from pathlib import Path
 from typing import Any, Never, Protocol
 
 from plugscope.kernel import Lease
-from plugscope_api import Origin, ToolCall, ToolError, ToolResult
-from plugscope_api.lowlevel import Reporter, action
+from plugscope_api import Access, BeforeTool, Denied, Origin, ToolError, ToolResult
+from plugscope_api.lowlevel import Reporter
+from plugscope_api.lowlevel import action as as_action
 from plugscope_runtime import Effect
+
+from ..activities import ToolActivity
+from ..permission import JudgedCall, as_accesses
 
 
 class CallPath(Reporter, Protocol):
     """What a Call asks of the path that it is on."""
 
     def run(self, tool: str, input: Any, origin: Origin, *, whole: bool) -> Awaitable[ToolResult[Any]]: ...
+    def require(self, call: Call, accesses: Sequence[Access]) -> Awaitable[None]: ...
     def emit_progress(self, call: Call, message: str, metadata: dict[str, Any]) -> None: ...
 
 
-class Call(ToolCall):
+class Call(JudgedCall):
     """The ToolCall that a tool is given. Its `lease` is the innermost one that it holds."""
 
-    __slots__ = ("_path", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
+    __slots__ = ("_path", "activity", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
+    activity: ToolActivity
 
-    def __init__(self, path: CallPath, id: str, origin: Origin, lease: Lease) -> None:
+    def __init__(self, path: CallPath, id: str, tool: str, input: Any, origin: Origin, lease: Lease) -> None:
         parent: Call | None = lease.call
         self._path = path
         self.id = id
         self.origin = origin
         self.parent_id = None if parent is None else parent.id
         self.depth: int = 0 if parent is None else parent.depth + 1
+        self.event = BeforeTool(tool, input, id, self.parent_id, origin)
+        self.answers = ()
         self.cancelled = False
         self.lease = lease
         lease.call = self
@@ -38,10 +47,21 @@ class Call(ToolCall):
         self._path.emit_progress(self, message, metadata)
 
     def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
-        return action(self._path, (ToolError,), self._nested, name, input)
+        return as_action(self._path, (ToolError,), self._nested, name, input)
+
+    def require(self, action: str, /, *resources: str | Path | Access) -> Effect[None, Denied, Never]:
+        return as_action(self._path, (Denied,), self._require, as_accesses(action, resources))
 
     async def _nested(self, name: str, input: object) -> ToolResult[Any]:
-        if not self.lease.held:
-            raise RuntimeError(f"the call {self.id} has ended, so it can make no nested calls")
-        with self.lease.nested():  # the calling task may not be the call's own
+        with self._within():
             return await self._path.run(name, input, self.origin, whole=True)
+
+    async def _require(self, accesses: Sequence[Access]) -> None:
+        with self._within():
+            await self._path.require(self, accesses)
+
+    def _within(self) -> Lease:
+        """The calling task may not be the call's own."""
+        if not self.lease.held:
+            raise RuntimeError(f"the call {self.id} has ended, so it can make no nested calls, and ask for nothing")
+        return self.lease.nested()

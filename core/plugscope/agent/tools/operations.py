@@ -10,6 +10,7 @@ from plugscope.kernel import Registry
 from plugscope_api import AGENTS, TOOLS, Origin, Tool, ToolError, ToolOperations, ToolResult, implementation
 from plugscope_runtime import Gen, Need, effect, layer, need
 
+from ..grants import require_agent
 from . import path
 from .path import ToolPath
 
@@ -35,6 +36,8 @@ class _Operations:
         """A call from an embedder or a plugin. One made during another call is on that call's behalf."""
         parent = self._registry.parent()
         if parent is None or parent.call is None:
+            if agent is not None:
+                require_agent(self._registry.current, agent)
             return await self._path.run(
                 tool, input, _NOBODY if agent is caller is None else Origin(None, None, agent, caller)
             )

@@ -1,14 +1,9 @@
-"""Checks what a tool returned, and cuts it to a size that a model can take."""
+"""Checks what a tool returned."""
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-import time
-from pathlib import Path
 from typing import Any
 
-import anyio
 from attrs import evolve
 
 from plugscope.kernel import Mismatch, Schema, encode, strip_secrets, to_data
@@ -17,8 +12,6 @@ from plugscope_api import File, Image, InvalidOutput, ToolError, ToolResult
 from ..config import Config
 
 MAX_METADATA_BYTES = 64 * 1024
-KEPT_DAYS = 7
-_DAY = 24 * 3600
 
 
 def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[Any]:
@@ -32,7 +25,7 @@ def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[An
     try:
         if schema is not None:
             schema.check(to_data(result.output))
-            if not result.content:
+            if not result.content and not (result.output is None and schema.json == {}):
                 result = evolve(result, content=encode(strip_secrets(result.output)).decode())
         elif result.output is not None:
             raise InvalidOutput(f"{tool} returned an output but declares none: give the Tool an `output=` schema")
@@ -56,21 +49,8 @@ def _as_result(returned: object, schema: Schema | None) -> ToolResult[Any] | Non
 
 
 def fits(text: str, config: Config) -> bool:
-    """Whether text is plainly within the limits. `cut` decides for the rest."""
+    """Whether text is plainly within the limits. `KeptOutput.cut` decides for the rest."""
     return text.isascii() and len(text) <= config.max_bytes and text.count("\n") < config.max_lines
-
-
-async def cut(text: str, config: Config, folder: Path) -> str:
-    """The text if it is within the limits; else its start, and where to find all of it."""
-    whole = text.encode(errors="replace")  # a lone surrogate would fail the store and the provider
-    head = b"".join(whole[: config.max_bytes].splitlines(keepends=True)[: config.max_lines])
-    if len(head) == len(whole):
-        return whole.decode()
-    try:
-        rest = f"All of it is in {await anyio.to_thread.run_sync(_keep, whole, folder)}"
-    except OSError as error:
-        rest = f"The rest could not be saved: {error}"
-    return f"{head.decode(errors='ignore')}\n[Cut to {len(head):,} of {len(whole):,} bytes. {rest}]"
 
 
 def reword(error: ToolError, text: str) -> None:
@@ -80,15 +60,3 @@ def reword(error: ToolError, text: str) -> None:
         kind = type(error)
         members = {"__slots__": (), "__str__": lambda _: text, "__module__": kind.__module__}
         object.__setattr__(error, "__class__", type(kind.__name__, (kind,), members))
-
-
-def _keep(whole: bytes, folder: Path) -> str:
-    # A folder for each day, so that finding what has expired does not grow with what is kept.
-    today = int(time.time() // _DAY)
-    (folder / str(today)).mkdir(mode=0o700, parents=True, exist_ok=True)
-    for day in folder.iterdir():
-        if day.name.isdecimal() and int(day.name) < today - KEPT_DAYS:
-            shutil.rmtree(day, ignore_errors=True)
-    with tempfile.NamedTemporaryFile(dir=folder / str(today), suffix=".txt", delete=False) as file:
-        file.write(whole)
-    return file.name

@@ -18,7 +18,6 @@ from plugscope_api import (
     TOOLS,
     Access,
     AfterTool,
-    BeforeTool,
     Blocked,
     CallStatus,
     Denied,
@@ -36,21 +35,27 @@ from plugscope_api import (
 )
 from plugscope_api.agent.tool import AFTER, BEFORE, SETTLED
 from plugscope_api.lowlevel import suggest
-from plugscope_runtime import Gen, Need, Scope, effect, layer, need
+from plugscope_runtime import Gen, Need, effect, layer, need
 from plugscope_runtime.lowlevel import is_interruption
 
+from ..activities import ToolActivity
 from ..config import Config, config_in
-from ..permission import Permissions, stored_call
+from ..permission import Permissions, StoredCall, as_accesses, stored_call
 from ..settings import HostSettings
 from .call import Call
-from .output import checked, cut, fits, reword
+from .kept import KeptOutput
+from .output import checked, fits, reword
 from .prepared import Prepared
-from .threads import ToolThreads
+from .running import Runner
 
 MAX_NESTING = 32
+DOOM_LOOP = "doom_loop"
+"""The action of a model making one call for the third time running. It is judged only where a rule names it."""
 
 
 class ToolPath:
+    """The path of a Location's calls."""
+
     def __init__(
         self,
         registry: Registry,
@@ -62,7 +67,8 @@ class ToolPath:
         self._registry = registry
         self._permissions = permissions
         self._events = events
-        self._threads = ToolThreads(work)
+        self._runner = Runner(work, settings.timeouts.tool)
+        self.kept = KeptOutput(settings, events.location)
         self._settings = settings
         self._ids = map(f"call_{urandom(6).hex()}{{}}".format, count())
         self._loop = get_ident(), anyio.lowlevel.current_token()
@@ -95,38 +101,50 @@ class ToolPath:
         A result that goes to another tool is left `whole`: that tool's own result is cut.
         """
         with await self._registry.lease() as lease:
-            call = Call(self, id or next(self._ids), origin, lease)
-            event = BeforeTool(tool, input, call.id, call.parent_id, origin)
-            result = error = None
-            stored = stored_call.get()
-            try:
+            call = Call(self, id or next(self._ids), tool, input, origin, lease)
+            with ToolActivity(self._registry.activities, tool, call.id, origin, input) as call.activity:
+                result = error = None
                 try:
-                    result = await self._pass(event, call, whole)
-                except ToolError as failure:  # the tool's, a hook's or a person's: each goes to the model
-                    if not fits(str(failure), config := config_in(self._registry.current)):
-                        reword(failure, await self._cut(str(failure), config))
+                    try:
+                        result = call.activity.result = await self._pass(call, whole)
+                    except ToolError as failure:  # the tool's, a hook's or a person's: each goes to the model
+                        if not fits(str(failure), config := config_in(self._registry.current)):
+                            reword(failure, await self._cut(str(failure), call, config))
+                        raise
+                    except Unavailable:  # from a hook point, if a guard went down during the call
+                        self._require_guards()
+                        raise
+                    return result
+                except BaseException as raised:
+                    error = raised
+                    call.cancelled |= is_interruption(raised)
                     raise
-                except Unavailable:  # from a hook point, if a guard went down during the call
-                    self._require_guards()
-                    raise
-                return result
-            except BaseException as raised:
-                error = raised
-                call.cancelled = is_interruption(raised)
-                raise
-            finally:
-                if self._registry.is_hooked(SETTLED) and not (stored and stored.id == call.id and stored.goes_on):
-                    await self._settle(event, call, result, error)
-                error = None  # or the traceback, this frame and the error would hold each other
+                finally:
+                    if self._registry.is_hooked(SETTLED):
+                        stored = stored_call.get()
+                        if not (stored and stored.id == call.id and stored.goes_on):
+                            await self._settle(call, result, error)
+                    error = None  # or the traceback, this frame and the error would hold each other
 
     async def settle_unrun(self, use: ToolUse, origin: Origin, error: BaseException) -> None:
         """Settle a model's call that does not take the path, because of `error`."""
         with await self._registry.lease() as lease:
-            call = Call(self, use.id, origin, lease)
-            await self._settle(BeforeTool(use.tool, use.input, use.id, call.parent_id, origin), call, None, error)
+            await self._settle(Call(self, use.id, use.tool, use.input, origin, lease), None, error)
 
-    async def _pass(self, event: BeforeTool, call: Call, whole: bool) -> ToolResult[Any]:
-        registry = self._registry
+    async def require(self, call: Call, accesses: Sequence[Access]) -> None:
+        """Judge what a call has found that it needs, after it was admitted."""
+        await self._permissions.check(call, accesses, late=True)
+        self._registry.require_guards()
+        if stored := stored_call.get():  # another worker may have taken the turn while the question was open
+            await stored.begin("", resumable=False)  # as for a nested call
+
+    async def forget(self, *session_ids: str) -> None:
+        """Delete the whole results that are kept for these sessions."""
+        for id in session_ids:
+            await self.kept.forget(id)
+
+    async def _pass(self, call: Call, whole: bool) -> ToolResult[Any]:
+        registry, event = self._registry, call.event
         given, malformed = event.input, None
         try:
             event.input = decode(given or "{}") if given is None or type(given) is str else to_data(given)
@@ -151,12 +169,11 @@ class ToolPath:
             if malformed is not None and event.input is given:
                 raise InvalidInput(f"The input for {name} is not usable JSON: {malformed}")
             call.lease = lease
-            input = await self._admit(entry, event.input, call)
-            if stored := stored_call.get():
-                await stored.begin(call.id, resumable=entry.record.resumable)
+            call.activity.name, call.activity.version = name, entry.owner
+            input = await self._admit(entry, call)
             result = error = None
             try:
-                result = checked(name, await self._execute(entry, input, call), entry.prepared.output)
+                result = checked(name, await self._runner.run(entry, input, call), entry.prepared.output)
             except ToolError as failure:
                 error = failure
         call.lease = lease.parent or lease
@@ -173,39 +190,41 @@ class ToolPath:
         config = config_in(registry.current)
         assert result is not None
         if entry.record.cut and not whole and not fits(result.content, config):
-            result = evolve(result, content=await self._cut(result.content, config))
+            result = evolve(result, content=await self._cut(result.content, call, config))
         return result
 
-    async def _admit(self, entry: Entry, given: Any, call: Call) -> Any:
+    async def _admit(self, entry: Entry, call: Call) -> Any:
         """Check a call's input and its permission, and give the input as the tool takes it."""
         tool, prepared, agent = entry.record, entry.prepared, call.origin.agent
         try:
-            input = prepared.input.load(given)
+            input = prepared.input.load(call.event.input)
         except Mismatch as mismatch:
             raise InvalidInput(f"The input for {tool.id} is not valid: {mismatch}") from None
         if agent is not None and agent not in self._registry.current[AGENTS].records:
             raise Denied(f"There is no agent {agent!r}, so there are no rules to allow {tool.id} by")
-        accesses = tool.resources and await entry.owner.call(_accesses, prepared, tool.resources, input)
-        await self._permissions.check(tool.id, accesses or prepared.everything, call, given)
+        accesses: Sequence[Access] = prepared.everything
+        if tool.resources:
+            accesses = await entry.owner.call(_accesses, prepared, tool.resources, input)
+        if (stored := stored_call.get()) and stored.id == call.id and self._is_looping(stored, call):
+            accesses = [*accesses, Access(DOOM_LOOP, tool.id)]
+        await self._permissions.check(call, accesses)
+        if tool.form and (form := await entry.owner.call(lambda: [*tool.form(input)])):
+            await self._permissions.fill(call, accesses, form)
         self._require_guards()  # an answer can take hours
         return input
 
-    async def _execute(self, entry: Entry, input: Any, call: Call) -> Any:
-        if entry.prepared.blocks:
-            return await self._threads.run(entry, input, call, call.lease)
-        async with Scope(entry.prepared.spec.id) as call.scope:
-            return await entry.owner.call(entry.record.execute, input, call, scope=call.scope)
+    def _is_looping(self, stored: StoredCall, call: Call) -> bool:
+        return self._permissions.names(DOOM_LOOP, call.origin) and stored.repeats(2)
 
-    async def _cut(self, text: str, config: Config) -> str:
-        return await cut(text, config, self._settings.tool_output(self._events.location))
+    async def _cut(self, text: str, call: Call, config: Config) -> str:
+        return await self.kept.cut(text, call.session_id, lines=config.max_lines, size=config.max_bytes)
 
     def _require_guards(self) -> None:
         if missing := self._registry.current.missing:
             raise Blocked(f"The required plugin {missing[0]} is not serving. `plugscope status` says why.")
 
-    async def _settle(
-        self, event: BeforeTool, call: Call, result: ToolResult[Any] | None, error: BaseException | None
-    ) -> None:
+    async def _settle(self, call: Call, result: ToolResult[Any] | None, error: BaseException | None) -> None:
+        event = call.event
         settled = SettledTool(
             event.tool, event.input, call.id, call.parent_id, call.origin, status_of(error), result, error
         )
@@ -233,10 +252,7 @@ def status_of(error: BaseException | None) -> CallStatus:
 
 def _accesses(prepared: Prepared, resources: Callable[[Any], Any], input: Any) -> list[Access]:
     named = resources(input)
-    return [
-        resource if isinstance(resource, Access) else Access(prepared.action, resource)
-        for resource in ([named] if isinstance(named, str | Path) else named)
-    ]
+    return as_accesses(prepared.action, [named] if isinstance(named, str | Path) else named)
 
 
 _Needs = Need[Registry] | Need[Permissions] | Need[EventBus] | Need[Work] | Need[HostSettings]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any
 
 import anyio
 
-from plugscope.kernel import Entry, Lease, Work, run_in_thread, trace
+from plugscope.kernel import Entry, Work, current_ids, run_in_thread, trace
 from plugscope_api import HostClosed
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import is_interruption
@@ -25,7 +26,8 @@ class ToolThreads:
         self._waits: set[anyio.CancelScope] = set()
 
     @cached_property
-    def _limiter(self) -> anyio.CapacityLimiter:
+    def limiter(self) -> anyio.CapacityLimiter:
+        """A call takes a place here before it is `run`."""
         self._work.scope.defer(self._abandon)  # which is once the tasks have had the cleanup deadline to end
         return anyio.CapacityLimiter(MAX_THREADS)
 
@@ -35,30 +37,30 @@ class ToolThreads:
 
     async def _in_thread(self, entry: Entry, input: Any, call: Call) -> Any:
         execute = partial(entry.owner.call_plain, entry.record.execute, input, call, scope=call.scope)
-        async with self._limiter:
-            with anyio.CancelScope(shield=True) as wait:
-                self._waits.add(wait)
-                try:
-                    outcome = await run_in_thread(execute, f"plugscope tool {entry.record.id}")
-                finally:
-                    self._waits.remove(wait)
+        with anyio.CancelScope(shield=True) as wait:
+            self._waits.add(wait)
+            try:
+                outcome = await run_in_thread(execute, f"plugscope tool {entry.record.id}")
+            finally:
+                self._waits.remove(wait)
         if wait.cancelled_caught:
             raise HostClosed("the Host closed before this call ended")
         return await entry.owner.call(outcome.result, scope=call.scope)
 
-    async def run(self, entry: Entry, input: Any, call: Call, lease: Lease) -> Any:
+    async def run(self, entry: Entry, input: Any, call: Call, places: ExitStack) -> Any:
         """What a plain tool returns."""
-        # The task, not the caller, holds the lease and the call's Scope: they last as long as the thread does.
-        own = lease.nested()
+        # The task, not the caller, holds the lease, the places and the call's Scope: they last as long as the thread.
+        own, places = call.lease.nested(), places.pop_all()
 
         async def attend() -> tuple[Any, BaseException | None]:
             try:
-                with own, self._work.keep_alive():
+                with own, places, self._work.keep_alive():
                     async with Scope(f"call {entry.record.id}") as call.scope:
                         return await self._in_thread(entry, input, call), None
             except BaseException as error:
                 if call.cancelled and not is_interruption(error) and not isinstance(error, HostClosed):
-                    entry.owner.log.error("cancelled tool crashed", tool=entry.record.id, exception=trace(error))
+                    ids = {"session": call.session_id, "call": call.id, **current_ids()}
+                    entry.owner.log.error("cancelled tool crashed", tool=entry.record.id, exception=trace(error), **ids)
                 return None, error
 
         fiber = self._work.scope.spawn(attend, eager=True)

@@ -22,7 +22,7 @@ class Schema:
     class has a field that its constructor does not take, or a secret.
     """
 
-    __slots__ = ("__weakref__", "_builders", "_enforced", "_valid", "json", "output_json", "spec")
+    __slots__ = ("__weakref__", "_builders", "_enforced", "_validator", "json", "output_json", "spec")
 
     def __init__(self, spec: Any) -> None:
         import jsonschema_rs
@@ -35,17 +35,17 @@ class Schema:
         self.json = self._enforced if isinstance(spec, Mapping) else for_input(self._enforced)
         self.output_json = self._enforced if isinstance(spec, Mapping) else for_output(self._enforced)
         try:
-            self._valid = jsonschema_rs.validator_for(self._enforced, offline=True).is_valid
+            self._validator = jsonschema_rs.validator_for(self._enforced, offline=True)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
     def accepts(self, data: Any) -> bool:
         """Whether JSON data matches."""
-        return self._valid(data)
+        return self._validator.is_valid(data)
 
     def check(self, data: Any) -> None:
         """Raise Mismatch unless JSON data matches."""
-        if not self._valid(data):
+        if not self._validator.is_valid(data):
             raise Mismatch(self._explain(data))
 
     def load(self, data: Any, *, output: bool = False) -> Any:
@@ -71,13 +71,31 @@ class Schema:
         import jsonschema
         import referencing
 
-        kind = jsonschema.validators.validator_for(self._enforced, jsonschema.Draft202012Validator)
-        faults = kind(self._enforced, registry=referencing.Registry()).iter_errors(data)
+        # Python's regular expressions can take for ever, so patterns are left to the validator that gave the verdict.
+        schema = _without_patterns(self._enforced)
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        faults = kind(schema, registry=referencing.Registry()).iter_errors(data)
         try:
             said = [_say(jsonschema.exceptions.best_match([fault])) for fault in islice(faults, _FAULTS_SHOWN)]
-        except Exception:  # it knows fewer pattern forms than the validator that gave the verdict
+        except Exception:  # it is the stricter of the two about the form of a schema
             said = []
-        return "; ".join(said) or "it does not match the schema"
+        for fault in () if said else islice(self._validator.iter_errors(data), _FAULTS_SHOWN):
+            pattern, keyword = getattr(fault.kind, "pattern", None), ["the schema", *fault.schema_path][-1]
+            rule = f"pattern {encode(pattern).decode()[:300]}" if pattern else keyword
+            said.append(f"{path_of(fault.instance_path)}: must satisfy {rule}")
+        return "; ".join(said)
+
+
+def _without_patterns(schema: Any) -> Any:
+    """The schema without its regular expressions, and without the keywords that depend on them."""
+    if isinstance(schema, list):
+        return [*map(_without_patterns, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    dropped = {"pattern"} if isinstance(schema.get("pattern"), str) else set()
+    if "patternProperties" in schema:
+        dropped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
+    return {key: _without_patterns(value) for key, value in schema.items() if key not in dropped}
 
 
 def _say(fault: ValidationError) -> str:

@@ -4,7 +4,8 @@ from typing import Any
 
 from plugscope_api import Plugin
 
-from . import edit, glob, grep, read, shell, skill, subagent, write
+from . import edit, glob, grep, patch, question, read, shell, skill, subagent, write
 
-PRE: tuple[Plugin[Any], ...] = tuple(tool.plugin for tool in (read, write, edit, glob, grep, shell, skill, subagent))
+_TOOLS = (read, write, edit, patch, glob, grep, shell, skill, subagent, question)
+PRE: tuple[Plugin[Any], ...] = tuple(tool.plugin for tool in _TOOLS)
 POST: tuple[Plugin[Any], ...] = ()

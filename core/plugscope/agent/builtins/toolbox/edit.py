@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from plugscope_api import Context, Plugin, Tool, ToolCall, ToolError
 
-from .files import PathText, explained, is_binary, line_at, locate, require_size, rewrite
+from .files import PathText, explained, is_binary, is_utf8, line_at, locate, require_size, rewrite
 
 
 @frozen
@@ -24,6 +24,10 @@ class Edit:
 
 @Plugin.define("plugscope.tool.edit")
 async def plugin(ctx: Context) -> None:
+    """Adds the `edit` tool."""
+    if not ctx.location.has_directory:
+        return
+
     def edit(input: Edit, call: ToolCall) -> str:
         count = 0
 
@@ -55,10 +59,15 @@ def _replace(content: bytes, input: Edit) -> tuple[bytes, int]:
     text, old, new = (each.replace(b"\r\n", b"\n") for each in (content, input.old.encode(), input.new.encode()))
     if is_binary(content):
         raise ToolError(f"Cannot edit {input.path}: it is binary, or text in an encoding other than UTF-8")
+    if not ((old + new).isascii() or is_utf8(content)):
+        raise ToolError(f"{input.path} is not UTF-8 text, so `old` and `new` must be plain ASCII")
     if old == new:
         raise ToolError("`old` and `new` are the same, so there is nothing to change")
     if (at := text.find(old)) < 0:
-        raise ToolError(f"`old` is not in {input.path}. Read the file again, and copy the text with its whitespace.")
+        hint = "" if is_utf8(content) else " Leave out the bytes that are not UTF-8, which `read` shows as \\xNN."
+        raise ToolError(
+            f"`old` is not in {input.path}. Read the file again, and copy the text with its whitespace.{hint}"
+        )
     if not input.all and (again := text.find(old, at + 1)) >= 0:
         first, second = (text.count(b"\n", 0, each) + 1 for each in (at, again))
         raise ToolError(

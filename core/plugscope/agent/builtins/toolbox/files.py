@@ -35,6 +35,14 @@ def is_binary(start: bytes) -> bool:
     return b"\0" in start[:8192]
 
 
+def is_utf8(content: bytes) -> bool:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def stop_if_cancelled(call: ToolCall) -> None:
     if call.cancelled:
         raise ToolError("The call was cancelled")
@@ -50,35 +58,43 @@ def explained(verb: str, path: str) -> Iterator[None]:
 
 
 def open_regular(path: str | Path) -> BinaryIO:
-    """open_kernel a pipe or a device could block for ever, or never come to an end."""
+    """Opening a pipe or a device could block for ever, or never come to an end."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError("it is not a regular file")
     return open(path, "rb")
 
 
-def rewrite(path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, create: bool = False) -> str:
+def read_whole(path: Path) -> bytes:
+    """The content of a file that is about to be changed. Raises OSError if it cannot be."""
+    with open_regular(path) as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if not os.access(path, os.W_OK):  # renaming over it would succeed
+        raise OSError("it is read-only")
+    require_size(len(content))
+    return content
+
+
+def rewrite(
+    path: Path, change: Callable[[bytes], bytes], call: ToolCall, *, create: bool = False, like: Path | None = None
+) -> str:
     """Replace a file's content by `change(content)`, in one step. With `create`, a missing file counts as empty.
 
+    It keeps its mode and attributes, or gets those of the file that it is to be `like`.
     Gives what the caller must be told of that could not be kept, as sentences that each begin with a space.
     """
     path, lost = real(path), ""
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
     with _locked(path.parent, call):
-        exists, old = not create or os.path.lexists(path), b""
-        if exists:
-            with open_regular(path) as file:
-                old = file.read(MAX_FILE_BYTES + 1)
-            if not os.access(path, os.W_OK):  # renaming over it would succeed
-                raise OSError("it is read-only")
-        require_size(len(old))
-        new = change(old)
+        exists = not create or os.path.lexists(path)
+        like = like if like and like.exists() else path if exists else None
+        new = change(read_whole(path) if exists else b"")
         require_size(len(new))
         draft = path.with_name(f".plugscope-{os.urandom(6).hex()}.tmp")
         try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if exists else 0o666)) as out:
-                if exists:
-                    lost = _copy_attributes(path, draft)
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if like else 0o666)) as out:
+                if like:
+                    lost = _copy_attributes(like, draft)
                 out.write(new)
                 out.truncate()  # dates the file even when nothing was written
                 os.fsync(out.fileno())

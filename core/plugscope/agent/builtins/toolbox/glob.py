@@ -9,8 +9,8 @@ from msgspec import Meta
 
 from plugscope_api import Context, Plugin, Tool, ToolCall
 
+from ...globs import glob_matcher
 from .files import PathText, explained
-from .patterns import glob_matcher
 from .search import MAX_PATTERN_CHARACTERS, Limit, Search, search_accesses
 
 
@@ -23,10 +23,17 @@ class Glob:
 
 @Plugin.define("plugscope.tool.glob")
 async def plugin(ctx: Context) -> None:
+    """Adds the `glob` tool."""
+    if not ctx.location.has_directory:
+        return
+
     def glob(input: Glob, call: ToolCall) -> str:
         search = Search(ctx, call, input.path)
         with explained("search", input.path):
-            return search.report(map(search.name, search.files(glob_matcher(input.pattern))), input.limit)
+            found = filter(search.may_show, search.files(glob_matcher(input.pattern)))
+            if search.is_one_file and next(found):
+                raise OSError("it is a file, and `path` is the folder to look in")
+            return search.report(map(search.name, found), input.limit)
 
     tool = Tool(
         name="glob",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any, BinaryIO
 
 from attrs import frozen
@@ -11,14 +12,15 @@ from msgspec import Meta
 
 from plugscope_api import Context, Plugin, Tool, ToolCall, ToolError
 
-from .files import PathText, explained, is_binary
-from .patterns import compiled, glob_matcher
+from ...globs import compiled, glob_matcher
+from .files import PathText, explained, is_binary, is_utf8
 from .search import MAX_PATTERN_CHARACTERS, Limit, Search, search_accesses
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 """A longer line is searched in pieces."""
 _SHOWN_BYTES = 400
 _BLOCK_BYTES = 64 * 1024
+_CONTINUATIONS = {bytes([byte]) for byte in range(0x80, 0xC0)}
 
 
 @frozen
@@ -32,6 +34,10 @@ class Grep:
 
 @Plugin.define("plugscope.tool.grep")
 async def plugin(ctx: Context) -> None:
+    """Adds the `grep` tool."""
+    if not ctx.location.has_directory:
+        return
+
     def grep(input: Grep, call: ToolCall) -> str:
         try:
             compiled(input.pattern)  # first as it was given, for an error in its own words
@@ -47,9 +53,12 @@ async def plugin(ctx: Context) -> None:
             for path in search.files(glob_matcher(input.include) if input.include else bool):
                 try:
                     with open(path, "rb") as file:
-                        for number, line in _matches(file, pattern, search):
-                            yield f"{search.name(path)}:{number}: {line}"
+                        found = _matches(file, pattern, search)
+                        if (first := next(found, None)) and search.may_show(path):
+                            yield from (f"{search.name(path)}:{n}: {line}" for n, line in chain([first], found))
                 except OSError:
+                    if search.is_one_file:
+                        raise
                     search.skipped += 1
 
         with explained("search", input.path):
@@ -71,9 +80,13 @@ def _matches(file: BinaryIO, pattern: Any, search: Search) -> Iterator[tuple[int
     """Searches many lines at once, since most hold no match."""
     number, block = 1, file.read(_BLOCK_BYTES).removeprefix(BOM_UTF8)
     if is_binary(block):
+        if search.is_one_file or block.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # what would be taken for searched
+            raise OSError("it is binary, or text in an encoding other than UTF-8")
         return
     while block:
         block = (block + file.readline(MAX_LINE_BYTES)).replace(b"\r\n", b"\n")
+        if search.is_one_file and not is_utf8(block):
+            search.notes["[Not all of this file is UTF-8, and nothing matches a byte that is not.]"] = None
         at, last = 0, len(block) - block.endswith(b"\n")
         while at <= last and (match := pattern.search(block, at, last)):
             start = block.rfind(b"\n", 0, match.start()) + 1
@@ -89,4 +102,10 @@ def _matches(file: BinaryIO, pattern: Any, search: Search) -> Iterator[tuple[int
 def _around(line: bytes, offset: int) -> str:
     start = max(0, min(offset - _SHOWN_BYTES // 4, len(line) - _SHOWN_BYTES))
     end = start + _SHOWN_BYTES
-    return "..." * (start > 0) + line[start:end].decode(errors="replace") + "..." * (end < len(line))
+    start, end = (_whole_character(line, at) for at in (start, end))
+    return "..." * (start > 0) + line[start:end].decode(errors="backslashreplace") + "..." * (end < len(line))
+
+
+def _whole_character(line: bytes, at: int) -> int:
+    """The nearest place before this one that is not inside a character."""
+    return next((each for each in range(at, max(0, at - 4), -1) if line[each : each + 1] not in _CONTINUATIONS), at)

@@ -1,8 +1,9 @@
-"""The `read` tool: a page of a text file or of a folder, or an image."""
+"""The `read` tool: a page of a text file or of a folder; an image or a PDF."""
 
 from __future__ import annotations
 
 import os
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -12,14 +13,26 @@ from attrs import frozen
 from msgspec import Meta
 
 from plugscope.kernel import Registry
-from plugscope_api import Context, Image, Plugin, Tool, ToolCall, ToolError, ToolResult
+from plugscope_api import Context, File, Image, Plugin, Tool, ToolCall, ToolError, ToolResult
 
 from ...config import Config, config_in
-from ...models.media import MAX_IMAGE_BYTES, checked_image, excess, image_type
+from ...models.media import (
+    MAX_FILE_BYTES,
+    MAX_IMAGE_BYTES,
+    PDF,
+    checked_file,
+    checked_image,
+    excess,
+    image_type,
+    is_pdf,
+)
 from .files import PathText, explained, is_binary, locate, open_regular, stop_if_cancelled
 
 MAX_LINE_CHARACTERS = 2000
-_FOOTER_BYTES = 100
+_FOOTER_BYTES = 200
+_STRAY = re.compile("[\udc80-\udcff]")
+"""What stands for a byte that is not UTF-8."""
+_NOT_UTF8 = "[Not all of this is UTF-8. Each byte that is not is shown as \\xNN.]"
 
 
 @frozen
@@ -32,6 +45,8 @@ class Read:
 @Plugin.define("plugscope.tool.read")
 async def plugin(ctx: Context) -> None:
     """Adds the `read` tool."""
+    if not ctx.location.has_directory:
+        return
 
     def read(input: Read, call: ToolCall) -> ToolResult | str:
         config = config_in(ctx.service(Registry).current)
@@ -45,6 +60,8 @@ async def plugin(ctx: Context) -> None:
                 start = file.read(8192)
                 if kind := image_type(start):
                     return _image(input.path, Image(kind, start + file.read(MAX_IMAGE_BYTES)))
+                if is_pdf(start):
+                    return _pdf(input.path, File(PDF, start + file.read(MAX_FILE_BYTES), path.name))
                 if is_binary(start):
                     raise ToolError(f"Cannot read {input.path}: it is binary, or text in an encoding other than UTF-8")
                 file.seek(len(BOM_UTF8) if start.startswith(BOM_UTF8) else 0)
@@ -53,7 +70,7 @@ async def plugin(ctx: Context) -> None:
 
     tool = Tool(
         name="read",
-        description="Read a text file, list a folder, or look at a PNG, JPEG, GIF or WebP image. "
+        description="Read a text file, list a folder, or look at a PDF or at a PNG, JPEG, GIF or WebP image. "
         "Each line of a file starts with its number, a colon and a space, which are not part of the file.",
         input=Read,
         execute=read,
@@ -66,16 +83,20 @@ async def plugin(ctx: Context) -> None:
 def _page(lines: Iterable[str], input: Read, config: Config) -> str:
     """As many lines as reach the model uncut, and where to go on from."""
     shown: list[str] = []
-    room, most = config.max_bytes - _FOOTER_BYTES, min(input.limit, config.max_lines - 1)
+    notes: dict[str, None] = {}
+    room, most = config.max_bytes - _FOOTER_BYTES, min(input.limit, config.max_lines - 2)
     for line in lines:
-        room -= len(line.encode(errors="replace")) + 1
+        line, strays = _STRAY.subn(lambda stray: f"\\x{ord(stray[0]) & 0xFF:x}", line)
+        room -= len(line.encode()) + 1
         if shown and (room < 0 or len(shown) >= most):
-            shown.append(f"[There is more. Read on with offset={input.offset + len(shown)}.]")
+            notes[f"[There is more. Read on with offset={input.offset + len(shown)}.]"] = None
             break
         shown.append(line)
+        if strays:
+            notes[_NOT_UTF8] = None
     if not shown and input.offset > 1:
         raise ToolError(f"{input.path} ends before line {input.offset}. Use a smaller offset.")
-    return "\n".join(shown) if shown else f"[{input.path} is empty.]"
+    return "\n".join((*shown, *notes)) if shown else f"[{input.path} is empty.]"
 
 
 def _lines(file: BinaryIO, call: ToolCall) -> Iterator[bytes]:
@@ -89,7 +110,7 @@ def _lines(file: BinaryIO, call: ToolCall) -> Iterator[bytes]:
 
 
 def _shown(line: bytes) -> str:
-    text = line.decode(errors="replace").removesuffix("\n").removesuffix("\r")
+    text = line.decode(errors="surrogateescape").removesuffix("\n").removesuffix("\r")
     return text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [The rest of this line is cut.]"
 
 
@@ -98,5 +119,12 @@ def _image(name: str, image: Image) -> ToolResult:
         raise ToolError(f"Cannot read {name}: the image is {how}. Make a smaller copy, or cut it into pieces.")
     try:
         return ToolResult(f"[{name} is an image.]", images=(checked_image(image),))
+    except ValueError as error:
+        raise ToolError(f"Cannot read {name}: {error}.") from None
+
+
+def _pdf(name: str, file: File) -> ToolResult:
+    try:
+        return ToolResult(f"[{name} is a PDF.]", files=(checked_file(file),))
     except ValueError as error:
         raise ToolError(f"Cannot read {name}: {error}.") from None

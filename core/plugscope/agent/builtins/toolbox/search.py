@@ -6,19 +6,21 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
+import anyio.from_thread
 from msgspec import Meta
 
-from plugscope.kernel import real
+from plugscope.kernel import Registry, real
 from plugscope_api import Access, Context, LocationRef, ToolCall, ToolError
+from plugscope_api.agent.permission import EVALUATE
 
-from ...permission import Permissions
+from ...globs import FOLDER, Ignores, is_ignored, load_ignores
+from ...permission import JudgedCall, Permissions
 from .files import locate, open_regular, stop_if_cancelled
-from .patterns import FOLDER, Ignores
 
 MAX_SECONDS = 60
-MAX_IGNORE_BYTES = 1024 * 1024
 MAX_PATTERN_CHARACTERS = 2000
 
 Limit = Annotated[int, Meta(description="The most results to show", ge=1, le=10_000)]
@@ -34,14 +36,18 @@ class Search:
         self._here = ctx.location
         self._call = call
         self._root = real(locate(ctx.location, path))
-        self._readable = ctx.service(Permissions).readable(call.origin)
+        self._permissions = ctx.service(Permissions)
+        self._readable = self._permissions.readable(call.origin)
+        self.is_one_file = not self._root.is_dir()
+        self._hooked = not self.is_one_file and ctx.service(Registry).is_hooked(EVALUATE)
         self._deadline = time.monotonic() + MAX_SECONDS
         self.skipped = 0
         """Files and folders that could not, or may not, be read."""
+        self.notes: dict[str, None] = {}
 
     def files(self, wanted: Callable[[str], bool]) -> Iterator[str]:
         """Absolute paths, sorted. `wanted` is given each path from the root. Links to folders are not followed."""
-        if not self._root.is_dir():
+        if self.is_one_file:
             open_regular(self._root).close()
             yield str(self._root)  # a file that is named outright has been judged as a `read`
             return
@@ -52,15 +58,26 @@ class Search:
             entry, ignores = pending.pop()
             try:
                 if entry.is_dir(follow_symlinks=False):
-                    if not _ignored(entry.path + FOLDER, ignores):
+                    if not is_ignored(entry.path + FOLDER, ignores):
                         pending += self._entries(f"{entry.path}/", ignores)
-                elif wanted(entry.path[len(top) :]) and entry.is_file() and not _ignored(entry.path, ignores):
+                elif wanted(entry.path[len(top) :]) and entry.is_file() and not is_ignored(entry.path, ignores):
                     if self._readable(entry):
                         yield entry.path
                     else:
                         self.skipped += 1
             except OSError:
                 self.skipped += 1
+
+    def may_show(self, path: str) -> bool:
+        """What `evaluate` hooks say of reading a file. They may be slow, so ask only once there is a result in it.
+
+        One that they refuse is not counted as left out, which would tell that it has a result.
+        """
+        if not self._hooked:
+            return True
+        self.check()
+        assert isinstance(self._call, JudgedCall)
+        return anyio.from_thread.run(self._permissions.hooks_allow, self._call, Path(path))
 
     def check(self) -> None:
         stop_if_cancelled(self._call)
@@ -69,12 +86,13 @@ class Search:
 
     def name(self, path: str) -> str:
         """As `read` would take it."""
-        return path.removeprefix(os.path.join(self._here.directory, ""))
+        return os.fsencode(path.removeprefix(os.path.join(self._here.directory, ""))).decode(errors="backslashreplace")
 
     def report(self, results: Iterator[str], limit: int) -> str:
         lines = [*islice(results, limit)] or ["[Nothing was found.]"]
         if next(results, None) is not None:
             lines.append(f"[There are more than {limit} results. Narrow the search, or raise `limit`.]")
+        lines += self.notes
         if self.skipped:
             lines.append(f"[Left out {self.skipped} that could not be read, or only with permission.]")
         return "\n".join(lines)
@@ -86,33 +104,11 @@ class Search:
             return ()
         above = [(folder, ".gitignore") for folder in self._root.parents if folder.is_relative_to(project)]
         files = (*above, (project, ".git/info/exclude"))
-        return tuple(each for folder, name in files for each in _load(os.path.join(folder, ""), name))
+        return tuple(each for folder, name in files for each in load_ignores(os.path.join(folder, ""), name))
 
     def _entries(self, folder: str, ignores: tuple[Ignores, ...]) -> list[tuple[os.DirEntry[str], tuple[Ignores, ...]]]:
         with os.scandir(folder) as listing:
             entries = {entry.name: entry for entry in listing if entry.name != ".git"}
         if ".gitignore" in entries:
-            ignores = (*_load(folder, ".gitignore"), *ignores)
+            ignores = (*load_ignores(folder, ".gitignore"), *ignores)
         return [(entries[name], ignores) for name in sorted(entries, reverse=True)]
-
-
-def _load(folder: str, name: str) -> tuple[Ignores, ...]:
-    try:
-        if os.path.islink(folder + name):  # as Git does; it could lead outside the project
-            return ()
-        with open_regular(folder + name) as file:
-            content = file.read(MAX_IGNORE_BYTES + 1)
-        if len(content) > MAX_IGNORE_BYTES:
-            raise ValueError(f"it is over {MAX_IGNORE_BYTES >> 20} MiB")
-        return (Ignores(folder, content.decode("utf-8-sig", errors="replace")),)
-    except OSError:
-        return ()
-    except ValueError as error:
-        raise ToolError(f"Cannot use {folder}{name}: {error}") from None
-
-
-def _ignored(path: str, ignores: Iterable[Ignores]) -> bool:
-    for each in ignores:
-        if (verdict := each.verdict(path)) is not None:
-            return verdict
-    return False

@@ -1,12 +1,16 @@
-"""The `shell` tool. `syntax` and `words` read a script, and `accesses` says what it must be allowed."""
+"""The `shell` tool. `syntax` and `words` read a script, and `accesses` says what it must be allowed.
+
+`likeness` finds the rules that a command might fall under, and `operands` the files that it seems to name.
+"""
 
 from __future__ import annotations
 
 import os
 import shutil
+from math import inf
 from typing import Annotated
 
-from attrs import evolve, frozen
+from attrs import frozen
 from msgspec import Meta
 
 from plugscope.kernel import Registry, real
@@ -16,11 +20,12 @@ from plugscope_api.agent.shell import CREATE
 from ....config import Config, config_in
 from ....models import key_variables
 from ....processes import run_process
-from ....settings import HostSettings
-from ....tools.output import cut
+from ....tools import ToolPath
 from ..files import NO_NUL, PathText, locate
 
 MAX_COMMAND_CHARACTERS = 100_000
+MAX_COMMANDS = 32
+"""How many run at once in a Location."""
 MAX_OUTPUT_BYTES = 8 * 1024 * 1024
 
 
@@ -41,6 +46,10 @@ class ShellOutput:
 
 @Plugin.define("plugscope.tool.shell")
 async def plugin(ctx: Context) -> None:
+    """Adds the `shell` tool."""
+    if not ctx.location.has_directory:
+        return
+
     def config() -> Config:
         return config_in(ctx.service(Registry).current)
 
@@ -50,7 +59,7 @@ async def plugin(ctx: Context) -> None:
     def resources(input: Shell) -> list[Access]:
         from .accesses import accesses
 
-        return accesses(input.command, locate(ctx.location, input.workdir), program())
+        return accesses(input.command, locate(ctx.location, input.workdir), program(), ctx.location.directory)
 
     async def shell(input: Shell, call: ToolCall) -> ToolResult[ShellOutput]:
         cwd = real(locate(ctx.location, input.workdir))
@@ -70,7 +79,7 @@ async def plugin(ctx: Context) -> None:
         except OSError as error:
             raise ToolError(f"Cannot start {start.shell} in {start.cwd}: {error}") from error
         text = done.stdout.decode(errors="replace")
-        shown = await both_ends(text)
+        shown = await both_ends(text, call)
         if done.code is None:
             raise ToolError(
                 f"The command was stopped after {start.timeout:g} s. Raise `timeout` if it needs longer.\n{shown}"
@@ -80,7 +89,7 @@ async def plugin(ctx: Context) -> None:
             shown = f"{shown.rstrip()}\n[{ending}]".lstrip("\n")
         return ToolResult(shown or "[No output]", ShellOutput(text, done.code))
 
-    async def both_ends(text: str) -> str:
+    async def both_ends(text: str, call: ToolCall) -> str:
         """The call path would keep only the start, and a build or a test run gives its verdict at the end."""
         limits = config()
         lines, size = max(1, limits.max_lines // 4), max(1, limits.max_bytes // 4)
@@ -88,9 +97,8 @@ async def plugin(ctx: Context) -> None:
         if len(whole) <= 3 * size and text.count("\n") <= 3 * lines:
             return text
         end = b"".join(whole[-2 * size :].splitlines(keepends=True)[-2 * lines :]).decode(errors="ignore")
-        quarter = evolve(limits.tool_output, max_lines=lines, max_bytes=size)
-        folder = ctx.service(HostSettings).tool_output(ctx.location)
-        return f"{await cut(text, evolve(limits, tool_output=quarter), folder)}\n{end}"
+        start = await ctx.service(ToolPath).kept.cut(text, call.session_id, lines=lines, size=size)
+        return f"{start}\n{end}"
 
     tool = Tool(
         name="shell",
@@ -103,5 +111,7 @@ async def plugin(ctx: Context) -> None:
         resources=resources,
         codemode=False,
         mutates=True,
+        timeout=inf,  # each command has its own
+        concurrency=MAX_COMMANDS,
     )
     await ctx.tool.transform(lambda tools: tools.add(tool))

@@ -1,21 +1,24 @@
-"""What a script asks permission for: each simple command, each redirected file and each folder that it enters."""
+"""What a script asks permission for: each simple command, each file that it names and each folder that it enters."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 from pathlib import Path
 
 from plugscope.kernel import real
 from plugscope_api import Access
 
+from .likeness import Likeness
+from .operands import operands, unknown_files
 from .syntax import Command, Redirect, parse
 from .words import Word
 
 MAX_FOLDERS = 32
 MAX_WRAPPERS = 8
+MAX_OPERANDS = 2000
 
 _SHELLS = {"bash", "sh", "dash"}
 # These run text as code, change what a name means, or take a variable's name, in which a subscript is code.
@@ -26,15 +29,24 @@ _EVALUATORS = {
 _WRAPPERS = {"builtin", "command", "doas", "env", "exec", "nice", "nohup", "setsid", "sudo", "time", "timeout", "xargs"}
 # Assigning one of these evaluates its value, or changes where `cd` and `~` lead, or what a later shell runs first.
 _SPECIAL_VARIABLE = re.compile(r"BASH\w*|CDPATH|ENV|HISTCMD|HOME|MAILCHECK|OPTIND|PS4|PWD|S?RANDOM|SECONDS|SHELLOPTS")
+_PIPED = Word("$input", "$input", literal=False)
+"""The arguments that `xargs` adds."""
 _STREAMS = {"/dev/null", "/dev/stdout", "/dev/stderr"}
 
 
-def accesses(text: str, cwd: Path, shell: str) -> list[Access]:
+def accesses(text: str, cwd: Path, shell: str, home: Path | None = None) -> list[Access]:
+    """What a script that starts in `cwd` would do. `home` is the Location's directory, if that is another."""
+
+    def places(folders: Iterable[Path]) -> tuple[str, ...]:
+        named = {os.path.relpath(real(folder), home or cwd): None for folder in folders}
+        return () if [*named] == ["."] else tuple(named)
+
     script = parse(text)
     found = [Access("external_directory", cwd)]
     clear = not script.opaque and os.path.basename(shell) in _SHELLS and all(map(_is_private, script.loop_variables))
     # A `cd` may fail or be skipped, so a relative path is judged in every folder that the script could be in.
     folders = [*dict.fromkeys((cwd, real(cwd)))]
+    within, named = places(folders), list[Access]()
     for step in script.steps:
         if isinstance(step, Redirect):
             action = "edit" if step.writes else "read"
@@ -45,26 +57,36 @@ def accesses(text: str, cwd: Path, shell: str) -> list[Access]:
                 found.append(Access(action, step.target.text, opaque=True))
             continue
         clear &= _is_clear(step.words)
+        added: tuple[Word, ...] = ()
         for words in _unwrapped(step):
-            found.append(_as_resource(words))
-            if (program := _program(words)) and program[0].value == "cd":
+            found.append(_as_resource(words, added, within))
+            if not (program := _program(words)):
+                continue
+            added = (_PIPED,) if os.path.basename(program[0].value) == "xargs" else added
+            if not _wrapped(words):
+                named += islice(operands((*program, *added), folders), MAX_OPERANDS + 1 - len(named))
+            if program[0].value == "cd":
                 entered = _entered(program[1:], folders)
                 clear &= bool(entered) and not step.repeated
                 found += [Access("external_directory", folder) for folder in entered]
                 certain = entered and script.chain and step.linked and words is step.words
                 folders = [*dict.fromkeys(entered if certain else folders + entered)]
+                within = places(folders)
+    if len(named) > MAX_OPERANDS:
+        named += unknown_files(text, writes=True)
     if not clear or not any(access.action == "shell" for access in found):
-        found.append(Access("shell", text, opaque=not clear))
-    return [*dict.fromkeys(found)]
+        found.append(Access("shell", text, opaque=not clear, folders=places([cwd])))
+    return [*dict.fromkeys(found + named)]
 
 
-def _as_resource(words: Sequence[Word]) -> Access:
+def _as_resource(words: Sequence[Word], added: Sequence[Word], folders: tuple[str, ...]) -> Access:
     """As it was written; and as a rule against it would be written, with no quotes, assignments or folder."""
-    written, plain = " ".join(word.text for word in words), [word.value for word in _program(words)]
+    written, program = " ".join(word.text for word in words), _program(words)
+    plain = [word.value for word in program]
     spellings = (" ".join(plain), " ".join([*map(os.path.basename, plain[:1]), *plain[1:]]))
-    return Access(
-        "shell", written, aliases=tuple(each for each in dict.fromkeys(spellings) if each not in ("", written))
-    )
+    aliases = tuple(each for each in dict.fromkeys(spellings) if each not in ("", written))
+    likeness = Likeness((*program, *added), (written, *aliases)) if program else None
+    return Access("shell", written, aliases=aliases, resembles=likeness, folders=folders)
 
 
 def _assignments(words: Sequence[Word]) -> Sequence[Word]:
@@ -122,6 +144,8 @@ def _is_clear(words: Sequence[Word], depth: int = 1) -> bool:
             return not any(word.value == "-v" for word in arguments) and _is_plain_test(arguments)
         case "set":
             return all(re.fullmatch(r"[-+][euxo]+|pipefail|errexit|nounset", word.text) for word in arguments)
+        case "git":  # an alias that is defined on the line can stand for any command
+            return not any(re.match(r"(?i)(--config-env=)?alias\.[^=]*=", word.value) for word in arguments)
         case "find":
             return not any(word.value in ("-exec", "-execdir", "-ok", "-okdir") for word in arguments)
         case other:

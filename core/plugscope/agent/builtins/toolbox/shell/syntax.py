@@ -84,6 +84,7 @@ def _tree(source: bytes) -> Node | None:
 
     # To bash all beyond ASCII is part of a word, and some of it crashes the grammar's scanner, with the process.
     plain = source.translate(bytes(range(128)).ljust(256, b"z"))
+    plain = re.sub(rb"(?<=[ \t])-(?=[ \t])", b"z", plain)  # the scanner drops a lone `-` before `<<` or `2>`
     deadline = time.thread_time() + MAX_SECONDS
     try:
         tree = Parser(Language(tree_sitter_bash.language())).parse(

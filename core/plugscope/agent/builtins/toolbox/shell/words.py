@@ -29,6 +29,17 @@ class Word:
     value: str
     literal: bool
 
+    @property
+    def fixed(self) -> tuple[str, str] | None:
+        """How all that it may expand to begins and ends, as far as that is known. None if it is literal."""
+        if self.literal:
+            return None
+        parts = re.split(r"[$*?\[\]~]", self.value)
+        if "$" not in self.value:
+            return parts[0], parts[-1]
+        is_one_word = bool(re.fullmatch(r'[^"$]*"[^"@]*"[^"$]*', self.text))  # or a space in the value begins another
+        return parts[0] if is_one_word else "", ""
+
 
 def read_word(text: str, holed: str) -> Word | None:
     """`holed` is `text` with a HOLE for each substitution. None unless it is surely one word, that hides nothing."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 from plugscope_api import ToolError
 
+MAX_IGNORE_BYTES = 1024 * 1024
 FOLDER = "\0"
 """Ends a folder's path when it is matched."""
 
@@ -70,6 +73,30 @@ class Ignores:
             if pattern.fullmatch(relative):
                 return ignores
         return None
+
+
+def load_ignores(folder: str, name: str) -> tuple[Ignores, ...]:
+    """An ignore file, if there is one. `folder` ends in `/`. Raises ToolError if it is too large."""
+    try:
+        if not stat.S_ISREG(os.lstat(folder + name).st_mode):  # Git follows no link either, and a pipe would block
+            return ()
+        with open(folder + name, "rb") as file:
+            content = file.read(MAX_IGNORE_BYTES + 1)
+        if len(content) > MAX_IGNORE_BYTES:
+            raise ValueError(f"it is over {MAX_IGNORE_BYTES >> 20} MiB")
+        return (Ignores(folder, content.decode("utf-8-sig", errors="replace")),)
+    except OSError:
+        return ()
+    except ValueError as error:
+        raise ToolError(f"Cannot use {folder}{name}: {error}") from None
+
+
+def is_ignored(path: str, ignores: Iterable[Ignores]) -> bool:
+    """`ignores` come nearest first. A folder's path ends in FOLDER."""
+    for each in ignores:
+        if (verdict := each.verdict(path)) is not None:
+            return verdict
+    return False
 
 
 def _ignore_rules(lines: Iterable[str]) -> Iterator[tuple[bool, str]]:
