@@ -213,7 +213,9 @@ class ModelCall:
             if self.claim.fence.lost or (isinstance(defect, StoreError) and not self._running):
                 raise  # no fault of the tool's
             ids = {"session": origin.session_id, "turn": self.claim.turn.id, "call": use.id}
-            logger(**ids).error("call crashed", tool=use.tool, exception=trace(defect))
+            logger(location=str(self.claim.events.location), **ids).error(
+                "call crashed", tool=use.tool, exception=trace(defect)
+            )
             return ToolReply(use.id, use.tool, "crashed", f"The call crashed with {name_defect(defect)}.")
 
     async def answer(self, question: Question, *, queue: bool) -> Answered | None:

@@ -16,7 +16,7 @@ from ..settings import HostSettings
 from .worker import Worker
 
 _OPEN = (
-    "SELECT location, holder, expires FROM plugscope_claims JOIN plugscope_sessions ON id = session_id "
+    "SELECT DISTINCT location, holder, expires FROM plugscope_claims JOIN plugscope_sessions ON id = session_id "
     f"WHERE expires < {NEVER}"
 )
 

@@ -62,7 +62,7 @@ class Running:
         """What a detached turn raised."""
         self._services = services
         self._outcome: Turn | None = None
-        self._log = logger(location=str(services.events.location), session=claim.turn.session_id, turn=claim.turn.id)
+        self.log = logger(location=str(services.events.location), session=claim.turn.session_id, turn=claim.turn.id)
 
     async def attempt(self, wait_in_line: Callable[[Running], Awaitable[None]]) -> Reply | None:
         """Run the turn once those ahead of it have ended. Gives None if it is to be parked."""
@@ -84,7 +84,7 @@ class Running:
             self.parks = passing and self.detached and (claim.turn.status == "queued" or bool(claim.lives))
             if not (self.parks or claim.fence.lost):
                 self._fail("failed", str(error).encode(errors="replace").decode(), error)
-                self._log.error("turn failed", error=type(error).__name__, reason=str(error))
+                self.log.error("turn failed", error=type(error).__name__, reason=str(error))
             if isinstance(error, Unavailable):  # a guard went down, so none of the step's hooks may be passed
                 raise SessionError(str(error)) from error
             raise
@@ -92,7 +92,7 @@ class Running:
             raise
         except Exception as defect:
             self._fail("crashed", name_defect(defect), defect)
-            self._log.error("turn crashed", exception=trace(defect))
+            self.log.error("turn crashed", exception=trace(defect))
             raise
         finally:
             self.loop = None

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import anyio.lowlevel
 
-from plugscope.kernel import Work, logger
+from plugscope.kernel import Work, logger, trace
 from plugscope.store import Database, location_key, unfenced
 from plugscope_api import (
     BudgetExceeded,
@@ -172,8 +172,9 @@ class Turns:
         here = "(SELECT location FROM plugscope_sessions WHERE id = session_id) = ?"
         key, in_doubt = location_key(self._services.events.location), False
         for standing in await self._standing(f"expires < {NEVER} AND {here} ORDER BY number", key):
-            if standing.turn_id not in self._ours:
-                await self._adopt(standing, to_run=len(self._heartbeat) < MAX_ADOPTED)
+            has_room = self._can_run and len(self._heartbeat) < MAX_ADOPTED
+            if standing.turn_id not in self._ours and (has_room or standing.holder != NOBODY):
+                await self._adopt(standing, to_run=has_room)
                 in_doubt |= is_dead(*standing[1:3]) and not self._worker.may_take(*standing[1:3])
         return in_doubt
 
@@ -261,9 +262,13 @@ class Turns:
                     await listener.wait()
                 await anyio.lowlevel.checkpoint_if_cancelled()
 
+    @property
+    def _can_run(self) -> bool:
+        """A turn that was taken over while a guard is down would only fail."""
+        return not (self._worker.draining or self._work.closing or self._services.registry.current.missing)
+
     async def _take(self, standing: Standing, *, to_run: bool) -> Claim | None:
-        # A turn that was run while a guard is down would only fail.
-        to_run = to_run and not (self._worker.draining or self._work.closing or self._services.registry.current.missing)
+        to_run = to_run and self._can_run
         claim = await Claim.take_over(self._worker, self._services.events, standing, to_run=to_run)
         if claim is not None:
             claim.serve_stream(claim.request)
@@ -311,7 +316,8 @@ class Turns:
         claim = running.claim
         try:
             children = await running.end()
-        except StoreError:
+        except Exception as error:
+            running.log.error("turn was not recorded", exception=trace(error))
             if claim.number:  # whoever next looks at it tries again, and need not outwait its claim
                 self._unrecorded[claim.turn.id] = running
             raise
