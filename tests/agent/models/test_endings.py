@@ -183,3 +183,26 @@ async def test_an_error_is_known_by_its_meaning_in_any_vendors_words(tmp_path):
                 with pytest.raises(ModelError) as raised:
                     await here.session.generate("Hi")
                 assert (type(raised.value), raised.value.retryable) == (kind, retryable), words
+
+
+@one_backend
+@pytest.mark.parametrize(
+    ("package", "reply"),
+    [
+        ("anthropic", says("Half", keep=3)),
+        (CHAT, Raw([chunk(content="Half") | {"usage": {"prompt_tokens": 10}}])),
+        (
+            "openai",
+            Raw(
+                [{"type": "response.failed", "response": {"error": {"code": "invalid"}, "usage": {"input_tokens": 10}}}]
+            ),
+        ),
+    ],
+)
+async def test_what_a_provider_counted_before_it_failed_is_counted(tmp_path, package, reply):
+    settled = []
+    plugins = [hooking("model.settled", settled.append)]
+    async with served(tmp_path, package, reply, plugins=plugins) as (_, here):
+        with pytest.raises(ModelError):
+            await ask(here)
+    assert [each.usage.input for each in settled] == [10]

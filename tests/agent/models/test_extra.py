@@ -129,6 +129,16 @@ async def test_a_schema_goes_in_the_vendors_own_format_or_else_as_a_tool(tmp_pat
 
 
 @one_backend
+async def test_what_was_counted_before_a_stream_broke_off_is_counted(tmp_path):
+    cut, settled = Raw(claude(False).events[:3], then="cut"), []
+    plugins = [hooking("model.settled", settled.append)]
+    async with vendor(tmp_path, "google-vertex/anthropic", cut, plugins=plugins) as (_, here):
+        with pytest.raises(ModelError):
+            await ask(here)
+    assert [each.usage.input for each in settled] == [10]
+
+
+@one_backend
 @each_sdk
 async def test_errors_are_ours_and_so_are_the_retries(tmp_path, package):
     def refused(status, words):

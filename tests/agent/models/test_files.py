@@ -1,6 +1,7 @@
 """Files in prompts and in tools' results."""
 
 import json
+import zlib
 from base64 import b64encode
 
 import pytest
@@ -33,13 +34,13 @@ def sent(request):
 @each_protocol
 async def test_a_pdf_goes_whole_with_its_name_and_a_text_file_goes_as_text(tmp_path, protocol):
     table = File("Text/CSV; charset=utf-8", "é,1".encode(), "table.csv")
-    plugins = [fetching(evolve(PDF, name="fetched.pdf"), table)]
+    plugins = [fetching(evolve(PDF, name="fetched\udce9.pdf"), table)]
     async with served(tmp_path, protocol, says(calls=[("fetch", {})]), says("Done"), plugins=plugins) as (server, here):
         session = await here.session.create()
         await here.session.prompt(session.id, "Read", attachments=[evolve(PDF, media_type="text/plain"), table])
         assert (await here.session.messages(session.id))[0].parts[1:] == (PDF, evolve(table, media_type="text/csv"))
     body = sent(server.requests[1])
-    assert [body.count(each) for each in (ENCODED, "report.pdf", "fetched.pdf", "table.csv", "é,1")] == [2, 1, 1, 2, 2]
+    assert [body.count(each) for each in (ENCODED, "report.pdf", "fetched?.pdf", "table.csv", "é,1")] == [2, 1, 1, 2, 2]
 
 
 async def test_a_file_that_no_model_could_read_is_refused_in_a_prompt_and_left_out_of_a_result(tmp_path):
@@ -104,8 +105,9 @@ async def test_a_pdf_that_is_too_long_for_the_model_costs_only_its_turn(tmp_path
 async def test_pages_count_towards_the_context(tmp_path):
     models = {"m": {"limit": {"context": 100_000}}}
     async with served(tmp_path, CHAT, says("Done", usage=(40_000, 1)), models=models) as (server, here):
-        for pages, summarised in ((5, False), (25, True)):
+        packed = b"%PDF-1.7\n1 0 obj <</Type /ObjStm>> stream\n" + zlib.compress(pdf(pages=25).data) + b"%%EOF"
+        for file, summarised in ((pdf(pages=5), False), (pdf(pages=25), True), (evolve(PDF, data=packed), True)):
             session = await here.session.create()
             await here.session.prompt(session.id, "Hi")
-            await here.session.prompt(session.id, "Read", attachments=[pdf(pages=pages)])
+            await here.session.prompt(session.id, "Read", attachments=[file])
             assert ("replaced by this summary" in sent(server.requests[-1])) is summarised

@@ -54,14 +54,15 @@ def checked(part: Attachment) -> Attachment:
 def checked_file(file: File) -> File:
     """The file under its real type. Raises ValueError if it is too large, cut off, or not what its type says."""
     data, kind = file.data, PDF if is_pdf(file.data) else file.media_type.partition(";")[0].strip().lower()
-    file, name = evolve(file, media_type=kind), repr(file.name) if file.name else "the file"
+    file = File(kind, data, file.name.encode(errors="replace").decode())  # a name from a disk need not be Unicode
+    name = repr(file.name) if file.name else "the file"
     if not _MEDIA_TYPE.fullmatch(kind):
         raise ValueError(f"{name} needs a media type, such as {PDF}")
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{name} is over {MAX_FILE_BYTES:,} bytes")
     if image_type(data):
         raise ValueError(f"{name} is a picture, which goes in an Image")
-    if kind == PDF and not is_pdf(data):
+    if kind == PDF and b"%PDF-" not in data[:1024]:
         raise ValueError(f"{name} is not a PDF")
     # Each revision of a PDF ends with this mark. Padding may follow the last one, but no object.
     if kind == PDF and ((end := data.rfind(b"%%EOF")) < 0 or data.find(b" obj", end) > 0):

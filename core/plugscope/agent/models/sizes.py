@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 
 from plugscope_api import File, Image, Message, ToolReply, ToolUse
 
@@ -15,6 +18,8 @@ _IMAGE_TOKENS = 1500
 _PAGE_TOKENS = 2000  # a page is read as its text and as a picture
 _PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
 _PAGE_BYTES = 50_000
+_OBJECT_STREAM = re.compile(rb"/ObjStm[^>]{0,200}>>\s{0,8}stream\r?\n")
+_MAX_STREAMS, _STREAM_BYTES = 256, 128 << 10  # enough for more pages than any model takes
 
 
 def estimate_tokens(message: Message) -> int:
@@ -33,8 +38,16 @@ def estimate_tokens(message: Message) -> int:
 def _file_tokens(file: File) -> int:
     if is_text(file):
         return len(file.data) // CHARACTERS_A_TOKEN
-    # Where the list of pages is compressed, or the file is no PDF, its size is all that there is to go by.
-    return _PAGE_TOKENS * (len(_PAGE.findall(file.data)) or 1 + len(file.data) // _PAGE_BYTES)
+    pages = sum(len(_PAGE.findall(objects)) for objects in _objects_of(file.data))
+    return _PAGE_TOKENS * (pages or 1 + len(file.data) // _PAGE_BYTES)  # it may be encrypted, or no PDF
+
+
+def _objects_of(pdf: bytes) -> Iterator[bytes]:
+    """Where a PDF's pages are listed: in the file itself, or in streams of compressed objects."""
+    yield pdf
+    for stream in islice(_OBJECT_STREAM.finditer(pdf), _MAX_STREAMS):
+        with suppress(zlib.error):
+            yield zlib.decompressobj().decompress(pdf[stream.end() : stream.end() + _STREAM_BYTES], _STREAM_BYTES)
 
 
 def images_of(message: Message) -> Iterator[Image]:

@@ -30,6 +30,7 @@ from plugscope_api import (
     Text,
     ToolReply,
     ToolUse,
+    Usage,
 )
 from plugscope_runtime import Scope
 
@@ -62,11 +63,13 @@ async def converse(request: ModelRequest, make: Callable[[ModelRequest, httpx2.A
             raise
         except Exception as error:  # every SDK has errors of its own, and wraps ours
             raise route.failure or _explained(request, error) from None
-    counted = response.usage
-    counts = counted.input_tokens, counted.output_tokens, counted.cache_read_tokens, counted.cache_write_tokens
-    usage = usage_of(*(count if 0 <= count < HUGE else 0 for count in counts))
     ending = response.finish_reason if response.state == "complete" else None
-    return finished(request, [*_parts(response)], usage, ending)
+    return finished(request, [*_parts(response)], _usage(response.usage), ending)
+
+
+def _usage(counted: ai.RequestUsage) -> Usage:
+    counts = counted.input_tokens, counted.output_tokens, counted.cache_read_tokens, counted.cache_write_tokens
+    return usage_of(*(count if 0 <= count < HUGE else 0 for count in counts))
 
 
 class _Route(httpx2.AsyncBaseTransport):
@@ -116,10 +119,13 @@ async def _stream(request: ModelRequest, model: Model) -> ai.ModelResponse:
             model_request_parameters=parameters,
             instrument=False,
         ) as stream:
-            async for event in stream:
-                waiting.deadline = anyio.current_time() + patience
-                if (delta := _delta(event)) and delta.text:
-                    request.on_delta(delta)
+            try:
+                async for event in stream:
+                    waiting.deadline = anyio.current_time() + patience
+                    if (delta := _delta(event)) and delta.text:
+                        request.on_delta(delta)
+            finally:
+                request.on_usage(_usage(stream.usage))
             return stream.get()
     raise stalled(request.provider, request.provider.id)
 
