@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from math import inf
 
 import anyio
 import pytest
@@ -47,6 +48,7 @@ def adding(room):
 @pytest.fixture
 def stuck(request, shared_store, monkeypatch):
     """A `with` block in which the store takes no write."""
+    monkeypatch.setattr("plugscope.store.jobs.OUTAGE_SECONDS", 0)
     monkeypatch.setattr("plugscope.store.jobs.STUCK_SECONDS", 0.1)
     monkeypatch.setattr("plugscope.store.postgres.database._TICK_SECONDS", 0.05)
 
@@ -63,7 +65,7 @@ async def test_a_write_that_is_stuck_can_be_cancelled(shared_store, stuck):
     async with database(shared_store, ROOMS) as store:
         with stuck(), anyio.move_on_after(0) as waiting:
             await store.write(adding("a"))
-        assert waiting.cancelled_caught
+        assert waiting.cancelled_caught and store.steady_for() < inf
         await store.write(adding("b"))
         assert ("b",) in await store.read("SELECT id FROM chat_rooms")
 

@@ -7,13 +7,13 @@ in its transaction. `flush_events` closes it before an act that is no write.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 
 import anyio
 
 from plugscope.log import logger, trace
-from plugscope.store import STUCK_SECONDS, Database, Listener, Rows, Statement, fences_around, unfenced
+from plugscope.store import STUCK_SECONDS, Database, Fence, Listener, Rows, Statement, fences_around, unfenced
 from plugscope_api import Event, Gap, LocationRef, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
@@ -99,7 +99,7 @@ class Journal:
     async def begin(self) -> int:
         """The position of a reader who begins now. From here on, a worker that stores no events leaves a Gap."""
         if not (last := await self.last()):
-            await self._database.write(self._table.locking())
+            await self._database.write(self._table.reserving([]))
         return last
 
     async def last(self) -> int:
@@ -153,21 +153,22 @@ class Journal:
         return True
 
     async def _store_batch(self, missed: int, batch: list[Gathered]) -> None:
-        fences = [*dict.fromkeys(fence for _, around in batch for fence in around)]
+        def entries(fallen: Collection[Fence]) -> list[Entry]:
+            kept = [entry for entry, around in batch if not any(fence in fallen for fence in around)]
+            lost = missed + len(batch) - len(kept)
+            return [self._gap(lost), *kept] if lost else kept
 
-        def appending(rows: list[Rows]) -> list[Statement]:
-            fallen = {fence for fence, holds in zip(fences, rows[1][0], strict=True) if not holds} if fences else set()
-            entries = [entry for entry, around in batch if fallen.isdisjoint(around)]
-            lost = missed + len(batch) - len(entries)
-            return self._table.appending([self._gap(lost), *entries] if lost else entries)
+        def inserting(rows: list[Rows]) -> list[Statement]:
+            fallen = {fence for fence, holds in zip(fences, rows[1][0], strict=True) if not holds}
+            return self._table.inserting(entries(fallen))
 
-        if not fences:
-            await self._database.write(*appending([]))
+        if not (fences := [*dict.fromkeys(fence for _, around in batch for fence in around)]):
+            await self._database.write(*self._table.appending(entries(())))
             return
         # Checked with the journal locked, so these come before the events of whoever takes the work over, or never.
         checks = ", ".join(f"EXISTS ({fence.statement[0]})" for fence in fences)
         values = [value for fence in fences for value in fence.statement[1]]
-        await self._database.write(self._table.locking(), (f"SELECT {checks}", values), then=appending)
+        await self._database.write(self._table.reserving(entries(())), (f"SELECT {checks}", values), then=inserting)
 
     def _entry(self, event: Event) -> Entry:
         if isinstance(event, Gap):

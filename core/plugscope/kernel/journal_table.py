@@ -17,6 +17,7 @@ from plugscope_api import Gap, LocationRef
 
 PAGE = 250
 PAGE_BYTES = 256 * 1024
+_SLACK = 1 / 500  # the share of its limits that a worker adds to a journal between two deletions
 _INSERT = "INSERT INTO plugscope_events (location, number, start, size, type, session_id, record)"
 _FIRST_KEPT = (
     "SELECT number FROM plugscope_events WHERE location = excluded.location AND number > journal.trimmed "
@@ -71,15 +72,22 @@ class JournalTable:
         self.key = journal_key(location)
         self._kept = kept
         self._kept_bytes = kept_bytes
-
-    def locking(self) -> Statement:
-        """The statement that makes the journal if there is none, and lets nobody else add to it until the commit."""
-        return self._counting(0, 0)
+        self._until_trim = 0.0
 
     def appending(self, entries: Sequence[Entry]) -> list[Statement]:
-        """The statements that add some entries, and delete those that are no longer kept."""
-        if not entries:
-            return []
+        """The statements that add some entries."""
+        return [self.reserving(entries), *self.inserting(entries)] if entries else []
+
+    def reserving(self, entries: Sequence[Entry]) -> Statement:
+        """The statement that makes the journal if there is none, and takes numbers for these entries.
+
+        The counter's row stays locked until the commit, so no reader sees a number before those below it.
+        """
+        size = sum(len(entry.record) for entry in entries)
+        return _COUNT, (self.key, len(entries), size, self._kept_bytes, self._kept_bytes)
+
+    def inserting(self, entries: Sequence[Entry]) -> list[Statement]:
+        """Those that follow `reserving`, for as many entries or fewer. Now and then they delete what is not kept."""
         starts = [0, *accumulate(len(entry.record) for entry in entries)]
         rows = [
             (len(entries) - 1 - place, starts[-1] - starts[place], len(entry.record), *entry)
@@ -89,15 +97,12 @@ class JournalTable:
             f"{_INSERT} SELECT location, last - column1, bytes - column2, column3, column4, column5, column6 FROM "
             f"plugscope_journals, (VALUES {', '.join(['(?, ?, ?, ?, ?, ?)'] * len(rows))}) AS batch WHERE location = ?"
         )
-        return [
-            # The counter's row stays locked until the commit, so no reader sees a number before those below it.
-            self._counting(len(entries), starts[-1]),
-            (insert, [*(value for row in rows for value in row), self.key]),
-            (_TRIM, (self.key, self._kept, self._kept, self.key)),
-        ]
-
-    def _counting(self, events: int, size: int) -> Statement:
-        return _COUNT, (self.key, events, size, self._kept_bytes, self._kept_bytes)
+        statements: list[Statement] = [(insert, [*(value for row in rows for value in row), self.key])]
+        self._until_trim -= max(len(entries) / self._kept, starts[-1] / self._kept_bytes)
+        if self._until_trim < 0:
+            self._until_trim = _SLACK
+            statements.append((_TRIM, (self.key, self._kept, self._kept, self.key)))
+        return statements
 
     def finding_last(self) -> Statement:
         """The query for the newest event's number, which gives no row if there is no journal."""
@@ -131,10 +136,12 @@ class JournalTable:
             *(self._kept, self._kept, *values, PAGE_BYTES, self.key),
         )
         last, gone, found = rows[0][:3] if rows else (0, 0, None)
+        if (start := min(max(position, gone), last)) != position:  # what has gone may be waiting to be deleted
+            page = await self.page(database, start, subject, types)
+            return page._replace(missed=max(0, page.start - position))
         entries: list[Any] = [row[3:] for row in rows if found]
-        start, more = min(max(position, gone), last), bool(found) and (found == PAGE or len(entries) < found)
-        missed = None if start == position else max(0, start - position)
-        return Page(start, entries[-1][0] if more else last, entries, missed, more)
+        more = bool(found) and (found == PAGE or len(entries) < found)
+        return Page(start, entries[-1][0] if more else last, entries, None, more)
 
 
 def forgetting(location: LocationRef, subject: str) -> Statement:

@@ -62,17 +62,15 @@ class Journals:
                 await self._database.write((_REMOVE, (self._id, float("inf"))))
 
     async def _stay_alive(self) -> None:
-        expired: set[tuple[str, float]] = set()
         while not self._closing.is_set:
             with suppress(StoreError):
                 now = time.time()
-                _, rows = await self._database.write(
+                _, expired = await self._database.write(
                     (_RENEW, (self._id, now + self._seconds)),
                     ("SELECT id, expires FROM plugscope_writers WHERE expires < ?", [now]),
                 )
-                for dead in expired.intersection(rows):  # seen twice, since after an outage everybody's has expired
+                for dead in expired if self._database.steady_for() > self._seconds else ():
                     await self._database.write((_REMOVE, dead), then=_gap_if_removed)
-                expired = set(rows)
             await self._closing.wait_for(self._seconds / 3)
 
 

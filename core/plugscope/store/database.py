@@ -46,6 +46,10 @@ class Database(Protocol):
         """Clear deleted rows out of SQLite's log, unless another process is reading it. PostgreSQL has its vacuum."""
         ...
 
+    def steady_for(self) -> float:
+        """Seconds since its last outage. A lease that ran out during one says nothing of its holder."""
+        ...
+
     def hurry(self) -> None:
         """From now on, fail what the store keeps waiting for 3 seconds, not 30. Call it when beginning to stop."""
         ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Self
 
@@ -49,9 +49,15 @@ def fenced(statement: Statement) -> Fence:
 
 def unfenced() -> AbstractContextManager[object, None]:
     """A `with` block that no fence around it reaches: for a write that checks for itself, or work that is shared."""
-    block: ExitStack[None] = ExitStack()
-    block.callback(_around.reset, _around.set(()))
-    return block
+    return _Unfenced()
+
+
+class _Unfenced:
+    def __enter__(self) -> None:
+        self._token = _around.set(())
+
+    def __exit__(self, *exception: object) -> None:
+        _around.reset(self._token)
 
 
 def fences_around() -> tuple[Fence, ...]:

@@ -9,6 +9,8 @@ from plugscope_runtime.lowlevel import Latch
 
 from .database import Rows, Statement, Then
 
+OUTAGE_SECONDS = 0.5
+"""A store that answers nothing for so long has had an outage."""
 STUCK_SECONDS = 3
 """After so long with no answer, a write can be cancelled, and a store that is stopping gives up."""
 PATIENCE_SECONDS = 30

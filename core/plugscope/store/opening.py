@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from math import inf
 from typing import Any, Never
 
 from plugscope_api import StoreError
@@ -55,6 +56,9 @@ class _LazySqlite:
     async def scrub(self) -> None:
         if self._database:
             await self._database.scrub()
+
+    def steady_for(self) -> float:
+        return self._database.steady_for() if self._database else inf
 
     def hurry(self) -> None:
         if self._database:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from math import inf
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -52,6 +53,7 @@ class Sqlite:
     def __init__(self, name: str, extension: Migrations | None, scope: Scope) -> None:
         self.notifier = Notifier()
         self._stopping = False
+        self._last_outage = -inf
         self._name = name
         self._extension = extension
         self._scope = scope
@@ -99,6 +101,9 @@ class Sqlite:
         except sqlite3.Error as error:
             raise self._explain(error) from error
 
+    def steady_for(self) -> float:
+        return time.monotonic() - self._last_outage
+
     def hurry(self) -> None:
         self._stopping = True
 
@@ -132,6 +137,8 @@ class Sqlite:
     def _kept_waiting(self, group: list[Job], seconds: float) -> list[Job]:
         """Answer the reads, which no writer's lock stops, and give the jobs whose callers should hear of them."""
         self._locked_for += seconds
+        if self._locked_for >= jobs.OUTAGE_SECONDS:
+            self._last_outage = time.monotonic()
         stuck, stopping = self._locked_for >= jobs.STUCK_SECONDS, self._stopping or self._scope.closing
         if reads := [job for job in group if job.result is None and not job.writes]:
             self._commit(reads)

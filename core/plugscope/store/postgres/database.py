@@ -6,6 +6,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 import psycopg
@@ -68,6 +69,7 @@ class Postgres:
         self._silent_for = 0.0
         """Seconds for which jobs have waited, since the last was answered."""
         self._stopping = False
+        self._last_outage = -inf
         self._pruned = time.time()
         self.notifier = Notifier()
 
@@ -99,6 +101,9 @@ class Postgres:
 
     async def scrub(self) -> None:
         pass
+
+    def steady_for(self) -> float:
+        return time.monotonic() - self._last_outage
 
     def hurry(self) -> None:
         self._stopping = True
@@ -154,6 +159,8 @@ class Postgres:
         if not self._under_way:
             return
         silent, stopping = self._silent_for > 0, self._stopping or self._scope.closing
+        if self._silent_for >= jobs.OUTAGE_SECONDS:
+            self._last_outage = time.monotonic()
         self._silent_for += _TICK_SECONDS
         for job, run in self._under_way.items():
             job.waited += _TICK_SECONDS * (silent or run.connection is not None)
