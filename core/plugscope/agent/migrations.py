@@ -46,7 +46,7 @@ _STEPS = (
             location TEXT NOT NULL, label TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, session_id TEXT NOT NULL,
             PRIMARY KEY (location, label, updated, session_id)
         )""",
-        "CREATE INDEX plugscope_labels_by_session ON plugscope_labels (session_id)",
+        "CREATE INDEX plugscope_labels_by_session ON plugscope_labels (session_id, label)",
         "ALTER TABLE plugscope_turns ADD COLUMN spent_tokens BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE plugscope_turns ADD COLUMN spent_cost DOUBLE PRECISION DEFAULT 0",
         "ALTER TABLE plugscope_claims ADD COLUMN parent TEXT",

@@ -132,10 +132,8 @@ class Catalog:
             equal["owner"] = owner or ""
         elif wanted:
             table, id, equal = "plugscope_labels", "session_id", {"location": self._location, "label": wanted.pop(0)}
-        has_label = (
-            "EXISTS (SELECT 1 FROM plugscope_labels WHERE location = listed.location AND label = ? "
-            f"AND updated = listed.updated AND session_id = listed.{id})"
-        )
+        # Not an EXISTS, which PostgreSQL turns into a join of all the rows with that label.
+        has_label = f"(SELECT 1 FROM plugscope_labels WHERE session_id = listed.{id} AND label = ?) IS NOT NULL"
         conditions = [*(f"{column} = ?" for column in equal), *[has_label] * len(wanted)]
         values: builtins.list[object] = [*equal.values(), *wanted]
         if after is not None:
@@ -219,11 +217,12 @@ class Catalog:
     async def remove(self, id: str) -> bool:
         """Delete all that the store has of a session, unless it has a child. Says whether it has gone."""
         here = self._events.location
-        childless = "NOT EXISTS (SELECT 1 FROM plugscope_sessions WHERE location = ? AND parent_id = ?)"
+        # In the order of the index, or PostgreSQL may scan the table in the hope of finding one soon.
+        child = "SELECT id FROM plugscope_sessions WHERE location = ? AND parent_id = ? ORDER BY updated LIMIT 1"
         rest = [(f"DELETE FROM plugscope_{table} WHERE session_id = ?", [id]) for table in _TABLES]
         statements = [
             (_LOCK, [id]),  # which a child's creation takes too
-            (f"DELETE FROM plugscope_sessions WHERE id = ? AND {childless}", (id, self._location, id)),
+            (f"DELETE FROM plugscope_sessions WHERE id = ? AND ({child}) IS NULL", (id, self._location, id)),
             *((f"{sql} AND NOT {_EXISTS}", (*values, id)) for sql, values in (*rest, forgetting(here, id))),
         ]
         found, deleted, *_ = await write_and_emit(

@@ -46,10 +46,10 @@ async def messages_of(
     if after is not None:
         low, high = (low, min(max(after, 0), high)) if newest_first else (min(max(after, low), high), high)
     select = (
-        f"SELECT number, record {_MESSAGES} AND number > ? AND number < ? AND role = COALESCE(?, role) "
+        f"SELECT number, record {_MESSAGES} AND number > ? AND number < ? {'AND role = ?' if role else ''} "
         f"ORDER BY number {'DESC' if newest_first else ''} LIMIT ?"
     )
-    rows = await database.read(select, id, low, min(high, end), role, most)
+    rows = await database.read(select, id, low, min(high, end), *filter(None, [role]), most)
     stored = [evolve(load_message(record), number=number) for number, record in rows]
     notes = [note for note in notes if role in (None, "user") and low < (note.number or 0) < high]
     return ([*reversed(notes), *stored] if newest_first else [*stored, *notes])[:most]
