@@ -47,8 +47,7 @@ from .session_hooks import (
     BeforeTitle,
     StepContext,
 )
-from .session_records import Budget, PromptOptions, Session, Turn, TurnStatus, TurnStream
-from .session_records import Reply as Reply
+from .session_records import Budget, PromptOptions, Reply, Session, Turn, TurnStatus, TurnStream
 
 __all__ = ["PluginSessions", "SessionOperations", "Sessions"]
 
@@ -217,6 +216,7 @@ class SessionOperations(Protocol):
         """Wait until a session and its descendants are at rest, on every worker; or with no `id`, all on this one.
 
         At rest, no turn is running or due to, and no plugin here is handling an event, on which it might begin one.
+        A hook, tool, command or handler must name a session other than its own, and waits only for turns.
         """
 
     @remote

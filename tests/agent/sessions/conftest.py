@@ -22,3 +22,10 @@ def memory_is_postgres(request, postgres, monkeypatch):
         return real(**options | ({"store": postgres.new_store()} if options.get("store") == ":memory:" else {}))
 
     monkeypatch.setattr(Host, "open", staticmethod(open))
+
+
+@pytest.fixture
+def in_memory():
+    """For a test that counts on a store which answers without waiting."""
+    if ON_POSTGRES:
+        pytest.skip("it needs a store in memory")

@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import signal
 import subprocess
 import sys
@@ -128,6 +130,28 @@ def test_run_follows_what_plugins_start_and_exits_as_the_last_of_it_ended(tmp_pa
     done = cli("run", "-C", tmp_path, "--trust", "--model", "script/ok.json", "--command", "goal", words)
     assert (done.returncode, done.stdout, done.stderr.count("not this one")) == (code, "ok\n" * replies, 1)
     assert "[continued] from the hook\n[continued] refuse" in done.stderr
+
+
+def test_run_puts_a_models_questions_to_the_person_at_the_terminal(tmp_path):
+    options = [{"label": label, "description": "\x1b[2J"} for label in ("red", "green", "blue")]
+    fields = [
+        {"question": "Which?", "header": "Colour", "options": options, "multiple": many} for many in (True, False)
+    ]
+    call = {"tool": "question", "input": {"questions": fields}}
+    write(tmp_path / "ask.json", [{"tool_calls": [call]}, {"text": "{results}"}])
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "plugscope", "run", "-C", tmp_path, "--model", "script/ask.json", "go"]
+    with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, stderr=theirs, text=True) as process:
+        os.close(theirs)
+        screen = b""
+        for asked, typed in enumerate([b"1, 3\n", b"pink\n"], 1):
+            while screen.count(b"skips): ") < asked:
+                screen += os.read(ours, 4096)
+            os.write(ours, typed)
+        told, _ = process.communicate()
+    os.close(ours)
+    assert [colour in told for colour in ("red", "green", "blue", "pink")] == [True, False, True, True]
+    assert b"\x1b[2J" not in screen
 
 
 @pytest.mark.parametrize(

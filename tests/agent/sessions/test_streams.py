@@ -119,15 +119,16 @@ async def test_a_prompt_that_steers_follows_the_turn_that_it_joined(tmp_path, sh
         assert (types(seen), said(seen), seen[-1].turn.id) == (ANSWER[1:], "to both", running.id)
 
 
-async def test_a_subagents_question_comes_in_the_stream_and_its_words_do_not(tmp_path, store):
+async def test_a_subagents_questions_come_in_the_stream_and_its_words_do_not(tmp_path, shared_store):
     delegate = use("subagent", {"agent": "general", "prompt": "do it"})
-    async with worker(tmp_path, store, [delegate], [use("say")], [use("say")], "child", "parent") as here:
-        events, seen = await here.session.stream((await here.session.create()).id, "go"), []
-        for _ in range(2):  # one is heard live, and the other from the journal
-            seen += await read(events, PermissionAsked)
-            await here.permission.reply(seen[-1].question.id, "once")
-        seen += await read(events)
-        assert (said(seen), types(seen).count("permission.asked")) == ("parent", 2)
+    async with worker(tmp_path, shared_store, [delegate], [use("say")], recover=False) as here:
+        events = await here.session.stream((await here.session.create()).id, "go")
+        [first] = (event for event in await read(events, TurnSuspended) if isinstance(event, PermissionAsked))
+        async with worker(tmp_path, shared_store, [use("say")], "child", "parent") as there:
+            await there.permission.reply(first.question.id, "once")
+            [second] = await read(events, PermissionAsked)
+            await there.permission.reply(second.question.id, "once")
+            assert said(await read(events)) == "parent"
 
 
 async def test_a_stream_ends_with_a_failed_turn_and_leaving_one_stops_no_turn(tmp_path):

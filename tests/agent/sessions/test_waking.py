@@ -66,10 +66,17 @@ async def test_a_session_is_at_rest_only_once_plugins_have_let_it_be(tmp_path, s
 
 async def test_nothing_can_wait_for_a_rest_that_it_prevents(tmp_path):
     async def wait(event):
-        await here.session.settled()
+        if event.session_id == own.id:
+            await here.session.send(helper.id, "help")
+            await here.session.settled(helper.id)
+            assert texts(await here.session.messages(helper.id)) == ["help", "done"]
+            with pytest.raises(SessionError, match="its own session"):
+                await here.session.settled(own.id)
+            await here.session.settled()
 
     async with opened(tmp_path, Fake().plugin, hooking("context", wait)) as (_, here):
+        own, helper = await here.session.create(), await here.session.create()
         with pytest.raises(SessionError, match="wait for itself"):
-            await here.session.prompt((await here.session.create()).id, "go")
+            await here.session.prompt(own.id, "go")
         with pytest.raises(UnknownSession):
             await here.session.settled("ses_x")

@@ -31,6 +31,7 @@ from .catalog import origin_in
 from .claims import Claim
 from .loop import Services, find_agent
 from .records import Request, new_id, prompt_fields
+from .running import within
 from .spending import enclosing_limits
 from .turns import Turns
 
@@ -80,7 +81,9 @@ class Prompts:
             await self._registry.fire(PROMPT, event)
             text, message = event.text, user_message(event.text, event.attachments, event.metadata)
         turn = Turn(turn_id, id, text, "queued", created=message.created, synthetic=synthetic)
-        claim = self._queue.claim(turn, evolve(request, message=message, streamed=on_leave is not None))
+        # The stream of a turn above it wants its questions.
+        streamed = on_leave is not None or any(above.claim.request.streamed for above in within.get())
+        claim = self._queue.claim(turn, evolve(request, message=message, streamed=streamed))
         claim.on_leave = on_leave or claim.on_leave
         if await self._queue.enqueue(claim, digest, detached=detached, steer=options.get("steer", synthetic)):
             return claim

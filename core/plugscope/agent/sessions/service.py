@@ -157,8 +157,9 @@ class Sessions:
             await self.queue.interrupt(id)
             for child in await self._catalog.list(id):
                 await self._erase(child.id)
-            if await self._catalog.remove(id):
-                return
+            with anyio.CancelScope(shield=True):  # or the files would outlast the only record of them
+                if await self._catalog.remove(id):
+                    return await self._services.tools.forget(id)
 
     @implementation(SessionError)
     async def messages(
@@ -244,19 +245,20 @@ class Sessions:
 
     @implementation(SessionError)
     async def settled(self, id: str | None = None) -> None:
-        if self._registry.parent():
-            raise SessionError("A hook, a tool or an event handler cannot wait for rest, as it would wait for itself.")
+        by_plugin = self._registry.parent() is not None  # which may be one of the handlers, or hold one up
         if id is not None:
-            await self._catalog.require(id)
-        pause = _LOOK_SECONDS / 32
-        while not await self._is_at_rest(id):
+            _refuse_own((await self._catalog.require(id)).id)
+        elif by_plugin:
+            raise SessionError("A plugin cannot wait for all sessions, as it might wait for itself. Name one.")
+        pause, events = _LOOK_SECONDS / 32, self._services.events
+        while (events.busy and not by_plugin) or not await self._is_at_rest(id):
             await anyio.sleep(pause := min(2 * pause, _LOOK_SECONDS))
 
     async def _is_at_rest(self, id: str | None) -> bool:
-        events = self._services.events
-        if events.busy or id is None:
-            return not (events.busy or self.queue.running)
-        async with events.subscribe(SessionEvent) as news:  # one that comes during the read may set a handler off
+        if id is None:
+            return not self.queue.running
+        # An event that comes during the read may set a handler off.
+        async with self._services.events.subscribe(SessionEvent) as news:
             family = await self._catalog.family(id)
         stirring = {*map(session_of, news.rest()), *self.queue.running.values()}
         return not any(family.values()) and stirring.isdisjoint(family)
