@@ -14,6 +14,7 @@ from .message import Attachment, Message, Part, Usage
 from .model_hooks import AboutModel
 from .model_protocol import ToolSpec
 from .session_errors import SessionError
+from .session_records import Budget
 from .tool import OnBehalf, Origin
 
 __all__ = [
@@ -23,17 +24,23 @@ __all__ = [
 
 @define
 class BeforePrompt(OnBehalf):
-    """A prompt that is about to be stored. A hook may change its `text`, `attachments` and `metadata`."""
+    """A prompt that is about to be stored. A hook may change any field but `origin`."""
 
     text: str
     attachments: list[Attachment]
     origin: Origin
     metadata: dict[str, Any] = Factory(dict)
+    models: list[str] = Factory(list)
+    """The models to try, in order. If there is none, the session's or the agent's is used."""
+    budget: Budget | None = None
+    """The most that the turn may use."""
 
     def _check(self) -> None:
         require("text", self.text, str)
         require_each("attachments", self.attachments, Attachment)
         require("metadata", self.metadata, dict)
+        require_each("models", self.models, str)
+        require("budget", self.budget, Budget | None)
 
 
 @define
