@@ -50,7 +50,7 @@ async def test_suspended_turns_and_those_queued_behind_them_have_no_task_and_hol
         turns = [await suspended(here, refund(cents)) for cents in range(20)]
         queued = [await here.session.send(turn.session_id, orders(("look", {}))) for turn in turns[:1] * 3]
         await until(lambda: len(anyio.get_running_tasks()) <= before)
-        assert await host.evict(here)
+        await until(lambda: host.evict(here))
         for question in await here.permission.list():
             await here.permission.reply(question.id, "once")
         await until(lambda: len(ran) == 23)

@@ -94,13 +94,14 @@ async def test_a_cancel_at_any_moment_leaves_a_session_that_goes_on(tmp_path):
     model, tools = Fake(), giving(Tool(name="say", execute=pause))
     async with opened(tmp_path, model.plugin, tools, hooking("context", pause)) as (_, here):
         endings = set()
-        for moments in range(30):
+        for moments in [*range(30), None]:
             session, model.replies = await here.session.create(), [[use("say")], [use("say"), use("say")]]
             async with anyio.create_task_group() as group:
                 group.start_soon(_await, here.session.prompt(session.id, "go"))
-                for _ in range(moments):
-                    await anyio.lowlevel.checkpoint()
-                group.cancel_scope.cancel()
+                if moments is not None:
+                    for _ in range(moments):
+                        await anyio.lowlevel.checkpoint()
+                    group.cancel_scope.cancel()
             endings.update(turn.status for turn in await here.session.turns(session.id))
             model.replies = []
             await here.session.prompt(session.id, "next")

@@ -92,6 +92,6 @@ def withdrawn(here: LocationRef, deleted: Rows) -> list[Event]:
 
 def _covers(earlier: Question, question: Question) -> bool:
     """Whether whoever answers the earlier one has seen all that this one would show."""
-    seen = {(need.action, need.resource) for need in earlier.needs}
+    seen = {need.key for need in earlier.needs}
     same = (earlier.tool, to_json(earlier.input)) == (question.tool, to_json(question.input))
-    return same and seen.issuperset((need.action, need.resource) for need in question.needs)
+    return same and seen.issuperset(need.key for need in question.needs)

@@ -57,7 +57,7 @@ class Worker:
         late = time.time() - expires
         if late > _LONG_AGO or has_exited(holder):
             return True
-        if late < 0:
+        if late < 0 or self.database.steady_for() < self.seconds:
             return False
         if (holder, expires) not in self._late:
             while self._late and (oldest := next(iter(self._late)))[1] < time.time() - _LONG_AGO:
