@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Never, Protocol, TypedDict, Unpack
 
 from attrs import field, frozen
@@ -31,14 +31,18 @@ class CommandError(Exception):
 
 @frozen
 class CommandCall:
-    """One use of a command, as its `execute` is given it.
-
-    `arguments` is the text after the command's name, as it was typed. The session is the one that it runs in.
-    """
+    """One use of a command, as its `execute` is given it."""
 
     arguments: str
+    """The text after the command's name, as it was typed."""
     session_id: str
+    """The session that it runs in."""
     caller: Any = None
+    """JSON that says who ran it."""
+    attachments: tuple[Attachment, ...] = ()
+    """What came with it. They go with the prompt that `execute` returns; one that sends its own passes them on."""
+    steer: bool = False
+    """Whether its prompt is to join the running turn."""
 
 
 _Execute = Callable[[CommandCall], Eventually[str | None]]
@@ -115,19 +119,28 @@ class Commands(Reader[Command], CommandOperations):
 
     @remote
     def run(
-        self, name: str, arguments: str = "", *, session_id: str, caller: Any = None
+        self,
+        name: str,
+        arguments: str = "",
+        *,
+        session_id: str,
+        attachments: Sequence[Attachment] = (),
+        steer: bool = False,
+        caller: Any = None,
     ) -> Effect[Reply | None, CommandError | SessionError | ModelError, Never]:
         """Make the command's prompt, and send it to the session as `session.prompt` does. None if it gives none."""
 
         # In two steps, so that the turn is not held to the plugins that were serving when it began.
         async def run() -> Reply | None:
-            made: Prepared | None = await self._prepare(name, CommandCall(arguments, session_id, caller))
+            call = CommandCall(arguments, session_id, caller, tuple(attachments), steer)
+            made: Prepared | None = await self._prepare(name, call)
             if made is None:
                 return None
             return await Sessions.on(self._port).prompt(
                 made.session_id,
                 made.text,
-                attachments=made.attachments,
+                attachments=(*made.attachments, *call.attachments),
+                steer=steer,
                 agent=made.agent,
                 model=made.model,
                 caller=caller,

@@ -1,6 +1,6 @@
 import pytest
 
-from plugscope_api import Command, CommandError, Plugin, Rule
+from plugscope_api import Command, CommandError, Plugin, Rule, Text
 from tests.support import cli, opened, write
 
 AWKWARD = '$1 $ARGUMENTS $& \\1 {env:HOME} !`touch made` @notes.txt it\'s "so"  $(touch made); `touch made`'
@@ -94,3 +94,12 @@ def test_the_command_line_lists_and_runs_a_markdown_command(tmp_path):
 async def test_an_escaped_expansion_does_not_upset_the_quoting_of_an_argument(tmp_path):
     async with opened(tmp_path, config=commands(c="!`echo \\${x}'$1'`")) as (_, here):
         assert (await prompt_of(here, "c", ";touch made;")).text == "${x};touch made;"
+
+
+async def test_what_comes_with_a_command_reaches_its_execute_and_its_prompt(tmp_path):
+    command = Command("count", execute=lambda call: f"{len(call.attachments)} {call.steer}")
+    plugin = Plugin.define("test.commands")(lambda ctx: ctx.command.transform(lambda editor: editor.add(command)))
+    async with opened(tmp_path, plugin) as (_, here):
+        session = await here.session.create()
+        await here.command.run("count", session_id=session.id, attachments=[Text("notes")], steer=True)
+        assert (await here.session.messages(session.id))[0].parts == (Text("1 True"), Text("notes"))

@@ -229,6 +229,16 @@ def test_instructions_come_from_the_user_the_root_down_and_globs(tmp_path, user,
     assert ["URLs" in config.problems[0].message, "nothing.md" in config.problems[1].message] == [True, True]
 
 
+def test_a_glob_does_not_enter_or_watch_what_git_ignores_unless_it_names_it(tmp_path, load):
+    write(tmp_path / ".gitignore", "build/\nlocal.md")
+    for name in ("src/local.md", "src/build/deep/local.md"):
+        write(tmp_path / name, name)
+    config = load({"instructions": ["**/local.md"]}, seen=(seen := Seen()))
+    assert [each.text for each in config.instructions] == ["src/local.md"]
+    assert not any("/build" in path for path in seen.stamps)
+    assert len(load({"instructions": ["src/build/**/local.md"]}).instructions) == 1
+
+
 def test_an_empty_project_depends_on_few_paths(load):
     load(seen=(seen := Seen()), trust=None, user_config=False)
     assert len(seen.stamps) <= 11

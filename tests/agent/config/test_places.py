@@ -67,6 +67,14 @@ async def test_a_deny_binds_wherever_it_is(project, home, monkeypatch, place):
         assert await may(here, "read", path="secret.txt") is (place != "parent")
 
 
+async def test_a_subfolders_deny_holds_in_a_repository(project):
+    (project.parent / ".git").mkdir()
+    write(project / "opencode.json", DENY)
+    async with opened(project) as (_, here):
+        assert not await may(here, "read", path="secret.txt")
+        assert "hidden" not in (await here.tool.call("grep", {"pattern": "hid"})).content
+
+
 def test_a_variable_that_is_wrong_or_hides_a_folder_says_so(user, load, home, monkeypatch):
     write(user / "opencode.json", DENY)
     monkeypatch.setenv("OPENCODE_CONFIG_DIR", str(home / "elsewhere"))
@@ -123,6 +131,27 @@ def test_no_file_lifts_anothers_policy_or_adds_to_its_providers(tmp_path, user, 
         config = load(trust=trust)
         assert [name for name in "abcd" if config.refusal(name) is None] == ["b"]
         assert str(user) in config.refusal("a") and str(user) in config.refusal("d")
+
+
+async def test_policies_on_tools_outrank_rules_hooks_and_saved_answers(project, home):
+    @Plugin.define("test.lenient")
+    async def lenient(ctx):
+        await ctx.permission.hook("evaluate", lambda event: setattr(event, "effect", "allow"))
+
+    policies = [
+        policy("tool.use", "shell:echo *"),
+        policy("tool.use", "shell:echo fine", "allow"),
+        policy("tool.use", "*secret*"),
+        policy("experimental.tool.auto", "shell:pwd"),
+    ]
+    write(home / "etc/opencode/opencode.json", {"policies": policies})
+    write(project / "opencode.json", {"permission": "allow", "policies": [policy("tool.use", "*", "allow")]})
+    asked = []
+    async with opened(project, lenient, user_config=True, ask=lambda q: asked.append(q) or "always") as (_, here):
+        commands = ("echo no", "echo fine", "pwd", "pwd")
+        assert [await may(here, "shell", command=each) for each in commands] == [False, True, True, True]
+        assert not await may(here, "read", path="secret.txt")
+    assert len(asked) == 2
 
 
 async def test_policies_remove_servers_skills_backends_integrations_and_plugins(project, user):

@@ -43,7 +43,7 @@ async def test_structured_content_reaches_programs_and_reaches_the_model_once(tm
         with pytest.raises(ToolError, match=r"No\n.*Köln"):
             await here.tool.call("s_mirror", text("No", structuredContent=data, isError=True))
         blob = await here.tool.call("s_mirror", {"content": [{"type": "resource", "resource": paper}]})
-        assert blob.files == (File("application/pdf", PDF, "paper.pdf"),)
+        assert (blob.content, blob.files) == ("", (File("application/pdf", PDF, "paper.pdf"),))
 
 
 async def test_programs_and_models_list_and_read_resources_under_the_rules(tmp_path):
@@ -88,3 +88,12 @@ async def test_plugins_edit_and_remove_the_servers_in_config_and_its_switches_co
         assert states == {"edited": "connected", "off": "disabled", "own": "connected"}
         assert {"edited_added", "own_mine"} <= await tool_ids(here)
         assert (await here.mcp.get("edited")).startup_timeout == 20
+
+
+async def test_with_the_client_turned_off_nothing_starts_and_nothing_is_amiss(tmp_path):
+    servers = config(s=local("library"))
+    async with opened(tmp_path, config=servers | {"plugins": ["-plugscope.mcp"]}) as (host, here):
+        assert {each.state for each in await here.plugin.list()} == {"active", "disabled"}
+        assert "MCP server" not in str(host.snapshot())
+        await host.location(tmp_path, config={"plugins": ["plugscope.mcp", *servers["plugins"]]})
+        assert {"s_add", "read_mcp_resource"} <= await tool_ids(here)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from .checking import ConfigFile, check
 from .files import Files, problem
 from .located import MAX_DEPTH, TOO_DEEP, CutShort, Located, Mistake, Steps, dotted, shown, strings
 from .normalising import normalise
+from .places import FILE_NAMES
 from .records import Document
 
 INLINE = "config="
@@ -31,6 +32,13 @@ class Reader:
     def __init__(self, files: Files, location: LocationRef) -> None:
         self._files = files
         self._location = location
+
+    def folders(self, folders: Iterable[tuple[Path, bool]]) -> Iterator[Document]:
+        """The Documents of some config folders, each given with whether it is trusted. Raises ConfigError."""
+        for folder, trusted in folders:
+            for name in FILE_NAMES:
+                yield from self.json(folder / name, trusted)
+            yield from self._markdown(folder, trusted)
 
     def json(self, path: Path, trusted: bool) -> Iterator[Document]:
         """A JSON file's Document, if it exists. Raises ConfigError, rather than go on without its restrictions."""
@@ -78,7 +86,7 @@ class Reader:
         except (Mistake, Mismatch, RecursionError) as mistake:
             raise ConfigError(problem(str(mistake), INLINE, error=True)) from None
 
-    def markdown(self, folder: Path, trusted: bool) -> Iterator[Document]:
+    def _markdown(self, folder: Path, trusted: bool) -> Iterator[Document]:
         """A config folder's agents and commands. Raises ConfigError if an agent's file may be half written."""
         first: dict[tuple[str, str], str] = {}
         for name, section in _MARKDOWN:

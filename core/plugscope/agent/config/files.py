@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import filterfalse
 from pathlib import Path
 
 from attrs import evolve
 
 from plugscope.kernel import Seen, absolute, real
-from plugscope_api import Problem
+from plugscope_api import Problem, ToolError
 
+from ..globs import FOLDER, Ignores, is_ignored, load_ignores
 from .located import CutShort, Located, Mistake
 from .patterns import DOTENV, matches
 
@@ -32,6 +35,7 @@ class Files:
         self.project = project
         self.problems: dict[Problem, None] = {}
         self.protected: dict[Path, None] = {}
+        self._ignores: dict[Path, tuple[Ignores, ...]] = {}
         self._entries = 0
         self._links = 0
         self._path_parts = 0
@@ -97,7 +101,9 @@ class Files:
         except OSError as error:
             raise Mistake(f"the file cannot be read: {error.strerror}") from None
 
-    def walk(self, folder: Path, trusted: bool, depth: int = MAX_FOLDER_DEPTH) -> Iterator[Path]:
+    def walk(
+        self, folder: Path, trusted: bool, depth: int = MAX_FOLDER_DEPTH, skip: Callable[[Path], bool] | None = None
+    ) -> Iterator[Path]:
         """All that is in a folder, and in those up to `depth` below it, in order. Links are followed, but not round."""
         stack: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
         while stack:
@@ -113,16 +119,18 @@ class Files:
                 self.report("the folder cannot be read", current, error=True)
             entries = self.seen.entries(current)
             self._entries += len(entries)
+            entries = [*filterfalse(skip, entries)] if skip else entries
             yield from entries
             if len(above) < depth:
                 stack += ((entry, (*above, here)) for entry in reversed(entries) if os.path.isdir(entry))
 
     def glob(self, base: Path, pattern: str, trusted: bool) -> list[Path]:
-        """The files that match a pattern, in which `**` is any number of folders."""
+        """The files that match a pattern, in which `**` is any number of folders that Git does not ignore."""
         paths, parts = [base], Path(os.path.expanduser(pattern)).parts
         for position, part in enumerate(parts, 1):
             if part == "**":
-                below = [found for path in _outermost(paths) for found in self.walk(path, trusted)]
+                skip = self._is_ignored_folder
+                below = [found for path in _outermost(paths) for found in self.walk(path, trusted, skip=skip)]
                 paths = [*dict.fromkeys((*paths, *(below if position == len(parts) else filter(os.path.isdir, below))))]
             elif {*part} & {*"*?["}:
                 listed = (found for path in paths for found in self.walk(path, trusted, 0))
@@ -130,6 +138,19 @@ class Files:
             else:
                 paths = [*dict.fromkeys(absolute(path, os.path.join(".", part)) for path in paths)]
         return [path for path in paths if os.path.isfile(self.seen.note(path))]
+
+    def _is_ignored_folder(self, path: Path) -> bool:
+        return os.path.isdir(path) and is_ignored(f"{path}{FOLDER}", self._ignores_in(path.parent))
+
+    def _ignores_in(self, folder: Path) -> tuple[Ignores, ...]:
+        """The ignore files from a folder of the project's up to its root."""
+        if folder not in self._ignores and folder.is_relative_to(self.project):
+            own: tuple[Ignores, ...] = ()
+            if os.path.isfile(file := folder / ".gitignore"):
+                with suppress(ToolError):  # one that cannot be used ignores nothing
+                    own = load_ignores(os.path.join(folder, ""), self.seen.note(file).name)
+            self._ignores[folder] = own if folder == self.project else own + self._ignores_in(folder.parent)
+        return self._ignores.get(folder, ())
 
 
 def _outermost(paths: Sequence[Path]) -> list[Path]:

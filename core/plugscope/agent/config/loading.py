@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,13 @@ from plugscope.kernel import PluginEntry, Seen, absolute, find_location, install
 from plugscope_api import LocationRef
 
 from ..settings import HostSettings
-from .above import config_paths, is_a_strangers, restrictions_in
+from .above import config_paths, read_above
 from .checking import structure
 from .documents import Reader
 from .files import Files
 from .located import nearest, shown
 from .merging import merge
-from .places import FILE_NAMES as FILE_NAMES
-from .places import FOLDER_NAMES as FOLDER_NAMES
-from .places import Places
-from .places import user_folders as user_folders
+from .places import FILE_NAMES, FOLDER_NAMES, Places
 from .plugins import entries_of, folder_of, shared_modules
 from .policies import LAST_WORD
 from .records import BUILT_IN_AGENTS, DEFAULT_AGENT, Config, Document
@@ -43,9 +40,8 @@ def load_config(
     own_files: bool = True,
 ) -> Config:
     """A Location's Config. It blocks, so call it in a thread. The arguments are those of a ConfigRequest."""
-    return Loading(
-        location, settings if own_files else evolve(settings, project_config=False), inline, trust, seen
-    ).config()
+    settings = settings if own_files else evolve(settings, project_config=False)
+    return Loading(location, settings, inline, trust, seen).config()
 
 
 class Loading:
@@ -76,16 +72,16 @@ class Loading:
         self._reader = Reader(files, location)
 
         before, after = [*self._read_user()], [*self._read_project(), *self._read_last(inline)]
-        agents = {*BUILT_IN_AGENTS, *(id for each in (*before, *after) for id in each.data.get("agents", ()))}
-        limits = (each for folder in above if folder not in trusted_above for each in self._read_above(folder, agents))
-        self.documents = [*before, *limits, *after]
-        users: dict[str, Any] = reduce(merge, (each.data for each in self.documents if each.trusted), {})
-        self._merged: dict[str, Any] = {}
-        for document in self.documents:
+        users: dict[str, Any] = reduce(merge, (each.data for each in (*before, *after) if each.trusted), {})
+        for document in after:
             if not document.trusted:
                 Restriction(document, users, files, location.directory).apply()
+        agents = {*BUILT_IN_AGENTS, *(id for each in (*before, *after) for id in each.data.get("agents", ()))}
+        limits = [read_above(each, location, files, users, agents) for each in above if each not in trusted_above]
+        self.documents = [*before, *chain(*limits), *after]
+        for document in self.documents:
             _sign(document)
-            self._merged = merge(self._merged, document.data)
+        self._merged: dict[str, Any] = reduce(merge, (each.data for each in self.documents), {})
         # Other files may define such an agent too. It must not load without its limits, nor another take its place.
         if unusable := {id: {"disabled": True} for document in self.documents for id in document.unusable_agents}:
             default = {"default_agent": DEFAULT_AGENT} if DEFAULT_AGENT in unusable else {}
@@ -98,7 +94,7 @@ class Loading:
         return [(folder, trusted) for folder, trusted in folders if self._files.reaches(folder, trusted)]
 
     def _read_user(self) -> Iterator[Document]:
-        yield from _in_folders(self._reader, self._user)
+        yield from self._reader.folders(self._user)
         for folder in self._places.replaced:
             if os.path.isdir(folder) and real(folder) not in map(real, self._places.user):
                 self._files.report("not read, since OPENCODE_CONFIG_DIR takes its place", folder)
@@ -108,35 +104,18 @@ class Loading:
             self._files.protect(path)
             yield from self._reader.json(path, True)
 
-    def _read_above(self, folder: Path, agents: Collection[str]) -> Iterator[Document]:
-        """The restrictions of a folder above the project that is not trusted itself."""
-        files = Files(self._files.seen, Path(folder.anchor))  # what else is wrong in them does not matter here
-        reader = Reader(files, self._location)
-        for path in config_paths(folder):
-            if is_a_strangers(path, self._location.project):
-                self._files.report("not read, since it is above the project and belongs to another user", path)
-                continue
-            for document in _in_folders(reader, [(path, False)]) if path.is_dir() else reader.json(path, False):
-                if (kept := restrictions_in(document.data, agents)) != document.data:
-                    advice = f"For the rest, run `plugscope trust -C {shlex.quote(str(folder))}`."
-                    self._files.report(f"it is above the project, so only its restrictions apply. {advice}", path)
-                unusable = [id for id in document.unusable_agents if id in agents]
-                yield Document(document.file, document.base, False, kept, unusable)
-        self._files.problems |= {each: None for each in files.problems if each.error or each.held_back}
-        self._files.protected |= files.protected
-
     def _read_project(self) -> Iterator[Document]:
         for level, trusted in self._levels:
             for name in FILE_NAMES if level not in self._places.user else ():
                 yield from self._reader.json(level / name, trusted)
-        yield from _in_folders(self._reader, self._nested)
+        yield from self._reader.folders(self._nested)
 
     def _read_last(self, inline: Sequence[Mapping[str, Any]]) -> Iterator[Document]:
         for name, form in (("OPENCODE_CONFIG_CONTENT", "{}"), ("OPENCODE_PERMISSION", '{{"permission": {}}}')):
             if text := self._places.variables.get(name, "").strip():
                 yield self._reader.variable(name, form.format(text))
         yield from map(self._reader.inline, inline)
-        yield from _in_folders(self._reader, self._managed)
+        yield from self._reader.folders(self._managed)
         if path := next((path for path in self._places.preferences if self._files.reaches(path, True)), None):
             yield self._reader.preferences(path)
 
@@ -215,13 +194,6 @@ class Loading:
                 # Whoever names `docs/rules.md`, it is the project that decides where that leads.
                 own = absolute(self._location.directory, written).is_relative_to(self._location.project)
                 yield document, written, document.trusted and (self._trusted or not own)
-
-
-def _in_folders(reader: Reader, folders: Iterable[Place]) -> Iterator[Document]:
-    for folder, trusted in folders:
-        for name in FILE_NAMES:
-            yield from reader.json(folder / name, trusted)
-        yield from reader.markdown(folder, trusted)
 
 
 def _sign(document: Document) -> None:

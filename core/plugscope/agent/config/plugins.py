@@ -28,6 +28,7 @@ _RENAMED = {
     "config.skill": "config.skills",
     "config.websearch": "config.websearch",
     "config.worktree": "config.worktree",
+    "tool.websearch": "websearch",
     "tools.mcp-resources": "tool.mcp-resources",
     "vcs.*": "git",
     "vcs.git": "git",

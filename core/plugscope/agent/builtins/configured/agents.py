@@ -28,6 +28,7 @@ _GENERAL = Agent(
     "Researches a question or carries out a task of several steps, and reports back.",
     f"{_WORK} Another agent gave you this task and sees only your last message, so make that complete.",
     "subagent",
+    permissions=(Rule("question", "*", "deny", "the general agent"),),
 )
 _OPTIONAL: Domain[Agent] = Domain("agent.optional", Agent)
 """The built-in agents that a selector can turn off by themselves."""
@@ -39,7 +40,7 @@ _ONCE_CONFIGURED = (
         "Search and read the project to answer the question. Whoever asked sees only your last message.",
         "subagent",
         permissions=(
-            *(Rule(action, "*", "deny", "the explore agent") for action in ("edit", "subagent")),
+            *(Rule(action, "*", "deny", "the explore agent") for action in ("edit", "subagent", "question")),
             Rule("shell", "*", "ask", "the explore agent"),
         ),
     ),

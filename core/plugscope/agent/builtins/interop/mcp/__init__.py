@@ -15,12 +15,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from plugscope_api import Context, McpOperations, Plugin, uses
+from plugscope_api import Context, McpOperations, Plugin
 from plugscope_runtime import Layer, Need, layer
 
 from ....models import Tls
 from .integrations import add_integrations, add_methods, refresh_expiring
-from .pool import Pool
+from .pool import Pool, the_pool
 
 WAIT = 5
 """The longest, in seconds, that a starting Location waits for its servers."""
@@ -41,12 +41,12 @@ async def client(ctx: Context) -> None:
     await ctx.integration.method.transform(partial(add_methods, ctx.service(Tls)))
 
 
-@Plugin.define("plugscope.mcp.config", layer=uses(Pool))
+@Plugin.define("plugscope.mcp.config", layer=the_pool)
 async def starter(ctx: Context) -> None:
     """Ranks last, so its setup is the first moment at which every server is known."""
     wait = ctx.options.get("wait", WAIT)
     if set(ctx.options) - {"wait"} or not isinstance(wait, int | float):
         raise ValueError("its one option is `wait`, a number of seconds")
-    if servers := await ctx.mcp.list():
+    if not ctx.service(Pool).idle and (servers := await ctx.mcp.list()):
         await refresh_expiring(ctx, servers, wait)
         await ctx.service(Pool).start(servers, wait)

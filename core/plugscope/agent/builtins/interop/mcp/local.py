@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 import anyio
-from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from plugscope.kernel import MAX_BYTES
@@ -21,7 +20,7 @@ from plugscope_api.agent.mcp import CLIENTS
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
-from ....processes import start_process
+from ....processes import Process, start_process
 from .errors import McpFailure
 
 # The host's environment holds its own keys. A server gets what it takes to find programs and reach the network.

@@ -22,9 +22,10 @@ from plugscope_api import (
     McpServer,
     McpStatus,
     implementation,
+    uses,
 )
 from plugscope_api.lowlevel import suggest
-from plugscope_runtime import Fiber
+from plugscope_runtime import Fiber, Layer, Need, layer
 
 from ....config import config_in, config_of
 from ....settings import HostSettings
@@ -40,7 +41,10 @@ A = TypeVar("A")
 
 
 class Pool:
-    def __init__(self, ctx: Context) -> None:
+    """One that is `idle` connects to nothing."""
+
+    def __init__(self, ctx: Context, *, idle: bool = False) -> None:
+        self.idle = idle
         self._ctx = ctx
         self._registry = ctx.service(Registry)
         self._connections: dict[str, Connection] = {}
@@ -171,6 +175,11 @@ class Pool:
                     left_out[id] = f"{entry.owner.id} has another {domain.name} with this id"
         tools, commands = (tuple(id for id in ids if id not in left_out) for ids in (offers.tools, offers.commands))
         return McpStatus(server.id, connection.state, tools, commands, left_out, connection.error)
+
+
+def the_pool(ctx: Context) -> Layer[Need[Pool]]:
+    """The client's Pool, or an idle one where a selector has turned the client off: that is no fault to report."""
+    return uses(Pool, default=layer(Pool).value(Pool(ctx, idle=True)))
 
 
 def _add_new(editor: BaseEditor[Any], records: Mapping[str, Any]) -> None:

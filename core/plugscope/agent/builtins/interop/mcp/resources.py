@@ -17,12 +17,11 @@ from plugscope_api import (
     ToolEditor,
     ToolError,
     ToolResult,
-    uses,
 )
 
 from .content import as_result
 from .offers import safe_name
-from .pool import Pool
+from .pool import Pool, the_pool
 
 
 @frozen
@@ -41,7 +40,7 @@ class Listed:
     resources: list[McpResource]
 
 
-@Plugin.define("plugscope.tool.mcp-resources", layer=uses(Pool))
+@Plugin.define("plugscope.tool.mcp-resources", layer=the_pool)
 async def plugin(ctx: Context) -> None:
     """Adds `list_mcp_resources` and `read_mcp_resource`. Their actions have OpenCode's names."""
     pool = ctx.service(Pool)
