@@ -251,6 +251,13 @@ async def test_rules_on_files_bind_the_files_that_a_command_names(project, tmp_p
     assert {*(await verdicts(["allow shell *"], [each for each in expected if "cd" not in each])).values()} == {"allow"}
 
 
+async def test_a_script_that_names_too_many_files_to_check_asks(project, verdicts):
+    for number in range(100):
+        write(project / str(number), "")
+    commands = {"cat " + "*.none " * 10: "allow", "cat " + "*.none " * 200: "ask"}
+    assert await verdicts(["allow shell *", "deny read secret"], commands) == commands
+
+
 async def test_always_covers_a_command_only_in_the_folder_where_it_was_given(project):
     (project / "build").mkdir()
     (project / "src").mkdir()

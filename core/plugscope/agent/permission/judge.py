@@ -61,6 +61,8 @@ class Judge:
 
     def decide(self, book: Rulebook, access: Access) -> Iterator[Decision]:
         """The decisions on an access. One that the tool did not declare has none unless a rule singles it out."""
+        if access.basis != "declared" and not (book.restricts(access.action) or book.restricts(EXTERNAL)):
+            return  # which saves following its links
         for each in self._decisions(book, access):
             rule = each.rule
             if access.basis == "declared":

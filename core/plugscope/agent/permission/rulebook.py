@@ -110,6 +110,10 @@ class Rulebook:
         """Whether any rule is for this action by name."""
         return action in self._index[0]
 
+    def restricts(self, action: str) -> bool:
+        """Whether any rule but the defaults denies the action, or asks about it, for some resource."""
+        return any(rule.effect != "allow" and rule not in DEFAULTS for *_, rule in self._about(action))
+
     def hides(self, action: str) -> bool:
         """Whether the action is denied for every resource."""
         if self.rule_for(action, "*").effect != "deny":

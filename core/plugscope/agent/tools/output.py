@@ -40,7 +40,10 @@ def checked(tool: str, returned: object, schema: Schema | None) -> ToolResult[An
 
 def _as_result(returned: object, schema: Schema | None) -> ToolResult[Any] | None:
     if isinstance(returned, str):
-        return ToolResult(returned, returned if schema is not None and schema.accepts(returned) else None)
+        if schema is None:
+            return ToolResult(returned)
+        text = returned.encode(errors="replace").decode()  # a lone surrogate is not JSON
+        return ToolResult(text, text if schema.accepts(text) else None)
     if schema is not None:
         return ToolResult(output=returned)
     if isinstance(returned, Image):

@@ -12,7 +12,7 @@ from typing import Any, Never
 import anyio.lowlevel
 from attrs import evolve
 
-from plugscope.kernel import Entry, EventBus, Generation, Mismatch, Registry, Work, decode, logger, to_data
+from plugscope.kernel import MAX_BYTES, Entry, EventBus, Generation, Mismatch, Registry, Work, decode, logger, to_data
 from plugscope_api import (
     AGENTS,
     TOOLS,
@@ -189,8 +189,8 @@ class ToolPath:
             raise error
         config = config_in(registry.current)
         assert result is not None
-        if entry.record.cut and not whole and not fits(result.content, config):
-            result = evolve(result, content=await self._cut(result.content, call, config))
+        if not whole and not fits(result.content, config):
+            result = evolve(result, content=await self._cut(result.content, call, config if entry.record.cut else None))
         return result
 
     async def _admit(self, entry: Entry, call: Call) -> Any:
@@ -216,8 +216,10 @@ class ToolPath:
     def _is_looping(self, stored: StoredCall, call: Call) -> bool:
         return self._permissions.names(DOOM_LOOP, call.origin) and stored.repeats(2)
 
-    async def _cut(self, text: str, call: Call, config: Config) -> str:
-        return await self.kept.cut(text, call.session_id, lines=config.max_lines, size=config.max_bytes)
+    async def _cut(self, text: str, call: Call, config: Config | None) -> str:
+        """Without a config's limits, it is cut only to what can be stored."""
+        lines, size = (config.max_lines, config.max_bytes) if config else (MAX_BYTES, MAX_BYTES)
+        return await self.kept.cut(text, call.session_id, lines=lines, size=size)
 
     def _require_guards(self) -> None:
         if missing := self._registry.current.missing:

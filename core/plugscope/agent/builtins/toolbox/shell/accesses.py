@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from plugscope.kernel import real
 from plugscope_api import Access
 
 from .likeness import Likeness
-from .operands import operands, unknown_files
+from .operands import Operands
 from .syntax import Command, Redirect, parse
 from .words import Word
 
 MAX_FOLDERS = 32
 MAX_WRAPPERS = 8
-MAX_OPERANDS = 2000
 
 _SHELLS = {"bash", "sh", "dash"}
 # These run text as code, change what a name means, or take a variable's name, in which a subscript is code.
@@ -46,7 +45,7 @@ def accesses(text: str, cwd: Path, shell: str, home: Path | None = None) -> list
     clear = not script.opaque and os.path.basename(shell) in _SHELLS and all(map(_is_private, script.loop_variables))
     # A `cd` may fail or be skipped, so a relative path is judged in every folder that the script could be in.
     folders = [*dict.fromkeys((cwd, real(cwd)))]
-    within, named = places(folders), list[Access]()
+    within, named = places(folders), Operands(text)
     for step in script.steps:
         if isinstance(step, Redirect):
             action = "edit" if step.writes else "read"
@@ -64,7 +63,7 @@ def accesses(text: str, cwd: Path, shell: str, home: Path | None = None) -> list
                 continue
             added = (_PIPED,) if os.path.basename(program[0].value) == "xargs" else added
             if not _wrapped(words):
-                named += islice(operands((*program, *added), folders), MAX_OPERANDS + 1 - len(named))
+                named.add((*program, *added), folders)
             if program[0].value == "cd":
                 entered = _entered(program[1:], folders)
                 clear &= bool(entered) and not step.repeated
@@ -72,11 +71,9 @@ def accesses(text: str, cwd: Path, shell: str, home: Path | None = None) -> list
                 certain = entered and script.chain and step.linked and words is step.words
                 folders = [*dict.fromkeys(entered if certain else folders + entered)]
                 within = places(folders)
-    if len(named) > MAX_OPERANDS:
-        named += unknown_files(text, writes=True)
     if not clear or not any(access.action == "shell" for access in found):
         found.append(Access("shell", text, opaque=not clear, folders=places([cwd])))
-    return [*dict.fromkeys(found + named)]
+    return [*dict.fromkeys(found + named.accesses())]
 
 
 def _as_resource(words: Sequence[Word], added: Sequence[Word], folders: tuple[str, ...]) -> Access:
