@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
 from operator import or_
@@ -20,6 +20,7 @@ from .message import File, Image
 from .tool_call import ToolCall, ToolResult
 
 _EMPTY = inspect.Parameter.empty
+_VISIBLE = "Define or import that at the top of the module, outside TYPE_CHECKING"
 _VALUE_AT: dict[object, int] = {Gen: 0, Effect: 0, Awaitable: 0, ToolResult: 0, Generator: 2, Coroutine: 2}
 """The types that wrap a function's output, and which of their arguments it is."""
 _ARGUMENTS = re.compile(
@@ -67,7 +68,9 @@ class _Function:
             self._named, self.source = type(self.source), inspect.unwrap(self.source.__call__)
         try:
             self._signature = inspect.signature(fn)
-        except (ValueError, NameError) as error:
+        except NameError as error:
+            raise self.error(f"{error}. {_VISIBLE}") from None
+        except ValueError as error:
             raise self.error(f"{error}. Call it from a function of your own") from None
         self.parameters = [each for each in self._signature.parameters.values() if each.name not in fixed]
 
@@ -124,9 +127,7 @@ class _Function:
         try:
             return get_type_hints(holder, getattr(self.source, "__globals__", {}), names, include_extras=True)["it"]
         except NameError as error:
-            raise self.error(
-                f"in the type of {what}, {error}. Define or import that at the top of the module, outside TYPE_CHECKING"
-            ) from None
+            raise self.error(f"in the type of {what}, {error}. {_VISIBLE}") from None
 
 
 def _members(kind: Any) -> tuple[Any, ...]:
@@ -146,7 +147,10 @@ def _input(function: _Function, arguments: list[tuple[inspect.Parameter, Any]], 
     """A class with a field for each argument."""
     if private := [each.name for each, _ in arguments if each.name.startswith("_")]:
         raise function.error(f"`{private[0]}` is private. Rename it, or bind it with `functools.partial`")
-    if any(map(_has_pydantic_marks, (part for each, kind in arguments for part in (kind, each.default)))):
+    libraries = {*_marked_by([part for each, kind in arguments for part in (kind, each.default)], set())}
+    if libraries & {"pydantic", "annotated_types"}:  # only pydantic enforces those, and it enforces no others
+        if "msgspec" in libraries:
+            raise function.error("it has constraints from both msgspec and pydantic. Use the one or the other")
         return _model(arguments, described)
 
     import msgspec
@@ -175,11 +179,15 @@ def _model(arguments: list[tuple[inspect.Parameter, Any]], described: dict[str, 
     return create_model("Input", **fields)
 
 
-def _has_pydantic_marks(part: Any) -> bool:
-    """Whether it has a `Field(...)` or a constraint at any depth, which only pydantic would enforce."""
-    library = type(part).__module__.partition(".")[0]
-    is_mark = library in ("pydantic", "annotated_types") and not isinstance(part, type)
-    return is_mark or any(map(_has_pydantic_marks, get_args(part)))
+def _marked_by(parts: Iterable[Any], seen: set[int]) -> Iterator[str]:
+    """The library of each constraint in these types, at any depth."""
+    for part in parts:
+        if not isinstance(part, type) and id(part) not in seen:
+            yield type(part).__module__.partition(".")[0]
+            if hasattr(part, "__value__"):  # a `type` statement, which may refer to itself
+                seen.add(id(part))
+                yield from _marked_by([part.__value__], seen)
+            yield from _marked_by(get_args(part), seen)
 
 
 def _description(kind: Any, documented: str | None) -> str | None:

@@ -132,9 +132,18 @@ class PermissionOperations(Protocol):
 
     @remote
     def list(
-        self, *, session_id: str | None = None, after: str | None = None, limit: int | None = None
+        self,
+        *,
+        session_id: str | None = None,
+        owner: str | None = None,
+        tool: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> Effect[builtins.list[Question], Never, Never]:
-        """The questions that are waiting, oldest first. `after` is the last id of the page before, waiting or not."""
+        """The questions that are waiting, oldest first: all, or those of a session, of an owner's or of a tool.
+
+        `after` is the last id of the page before, whether or not that question still waits.
+        """
 
     @remote
     def reply(self, id: str, answer: Answer, *, message: str | None = None) -> Effect[None, UnknownQuestion, Never]:

@@ -73,7 +73,7 @@ async def test_a_tool_can_ask_for_what_it_finds_that_it_needs(tmp_path):
 async def test_waiting_questions_are_listed_a_page_at_a_time(tmp_path, store):
     calls = [fakes.use("probe", {"action": "shell", "resources": [name]}, name) for name in "abc"]
     async with opened(tmp_path, probe, fakes.Fake(calls).plugin, ask="queue", store=store) as (_, here):
-        session = await here.session.create()
+        session = await here.session.create(owner="ann")
         await here.session.send(session.id, "Go")
 
         async def all_asked():
@@ -83,4 +83,6 @@ async def test_waiting_questions_are_listed_a_page_at_a_time(tmp_path, store):
         assert await here.permission.list(limit=1) == [first]
         await here.permission.reply(first.id, "once")
         assert await here.permission.list(after=first.id, limit=5) == rest
-        assert await here.permission.list(session_id="other") == []
+        assert await here.permission.list(owner="ann", tool="probe") == rest
+        for filter in ("session_id", "owner", "tool"):
+            assert await here.permission.list(**{filter: "other"}) == []

@@ -114,7 +114,7 @@ async def test_kept_output_goes_with_its_session_its_location_or_its_week(projec
             files.append(kept(results(await here.session.messages(session.id))[0].content))
         files.append(kept((await here.tool.call("say")).content))
         await here.session.remove(sessions[0].id)
-    assert [each.exists() for each in files[1:]] == [True, True]
+    assert [each.exists() for each in files] == [False, True, True]
     os.utime(files[1], (0, time.time() - 7 * 86400 - 1))
     async with Host.open(store=":memory:") as host:
         await until(lambda: not files[1].exists())

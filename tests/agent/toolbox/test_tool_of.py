@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from plugscope_api import File, InvalidInput, InvalidOutput, Plugin, Tool, ToolCall, ToolError, ToolResult
 from plugscope_runtime import Gen, Need, effect, layer, need
+from tests.agent.sessions.fakes import Fake
 from tests.support import giving, opened, status
 
 
@@ -35,13 +36,6 @@ class Address(pydantic.BaseModel):
 class Rates:
     def double(self, cents: int) -> int:
         return 2 * cents
-
-
-async def specs(here):
-    from plugscope.agent.tools import prepare
-    from plugscope.kernel import Schemas
-
-    return {tool.id: prepare(Schemas(), tool).spec for tool in await here.tool.list()}
 
 
 async def test_plain_async_and_effect_functions_and_methods_are_tools(tmp_path):
@@ -83,8 +77,9 @@ async def test_the_docstring_describes_the_tool_and_its_arguments(tmp_path, docs
     def refund(order: int, cents: int = 100, why: Annotated[str, "The reason."] = "") -> None: ...
 
     refund.__doc__ = docstring
-    async with opened(tmp_path, giving(Tool.of(refund))) as (_, here):
-        spec = (await specs(here))["refund"]
+    async with opened(tmp_path, giving(Tool.of(refund)), (fake := Fake()).plugin) as (_, here):
+        await here.session.prompt((await here.session.create()).id, "Go")
+    [spec] = [each for each in fake.requests[0].tools if each.id == "refund"]
     assert spec.description == "Refund it.\n\nNot twice."
     assert spec.input["required"] == ["order"]
     assert spec.input["properties"] == {
@@ -151,6 +146,7 @@ def test_what_cannot_be_described_is_refused_with_the_way_out():
     def untyped(order): ...
     def spread(*orders: int): ...
     def hidden(order: Local): ...
+    def mixed(a: Annotated[int, Meta(gt=0)], b: Annotated[int, pydantic.Field(gt=0)]): ...
     async def streaming(order: int):
         yield order
 
@@ -158,6 +154,7 @@ def test_what_cannot_be_described_is_refused_with_the_way_out():
         (untyped, "`order` has no type"),
         (spread, "Name each argument"),
         (hidden, "in the type of `order`, name 'Local' is not defined"),
+        (mixed, "the one or the other"),
         (streaming, "plain `yield`"),
         (Rates.double, "not bound"),
         (lambda: "", "give `name=`"),

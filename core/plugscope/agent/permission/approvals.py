@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol, cast, get_args
 
@@ -62,17 +61,6 @@ class Pending:
     def __init__(self, events: EventBus, questions: Questions) -> None:
         self._events = events
         self._questions = questions
-
-    async def list(
-        self,
-        naming: Collection[str] = (),
-        *,
-        session_id: str | None = None,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> builtins.list[Question]:
-        """The waiting questions that come after the one with this id. See `Questions.list` for `naming`."""
-        return await self._questions.list(naming, session_id, after, limit)
 
     async def get(self, id: str) -> Question:
         """The waiting question with this id. Raises UnknownQuestion."""

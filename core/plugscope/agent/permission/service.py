@@ -64,7 +64,8 @@ class Permissions:
         self._registry = registry
         self._settings = settings
         self._judge = Judge(registry, events.location, settings)
-        self._pending = Pending(events, Questions(database, events.location))
+        self._questions = Questions(database, events.location)
+        self._pending = Pending(events, self._questions)
         # No plugin's id has a space, so none can reach these values by taking the name.
         self._saved = Saved(Values(database, "saved permissions", events.location, "location"))
         self.rules_of: Callable[[str], Awaitable[tuple[Rule, ...] | None]] | None = None
@@ -138,11 +139,17 @@ class Permissions:
 
     @implementation()
     async def list(
-        self, *, session_id: str | None = None, after: str | None = None, limit: int | None = None
+        self,
+        *,
+        session_id: str | None = None,
+        owner: str | None = None,
+        tool: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> builtins.list[Question]:
         if limit is not None and limit < 1:
             raise ValueError(f"`limit` is at least 1, not {limit}")
-        return await self._pending.list(session_id=session_id, after=after, limit=limit)
+        return await self._questions.list((), session_id, after, limit, tool=tool, owner=owner)
 
     @implementation(UnknownQuestion)
     async def reply(self, id: str, answer: Answer, *, message: str | None = None) -> None:
@@ -250,7 +257,8 @@ class Permissions:
         granted = {each.key: each for each in needs if self._may_save(each)}
         for each in granted.values():
             await self._saved.add(each)
-        for other in await self._pending.list(naming={each.resource for each in granted.values()}) if granted else ():
+        resources = {each.resource for each in granted.values()}
+        for other in await self._questions.list(resources, None, None, None) if granted else ():
             if other.id != asked_by and not other.form and all(each.key in granted for each in other.needs):
                 await self._pending.settle(other.id, "once")
 
