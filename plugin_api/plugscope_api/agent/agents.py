@@ -26,15 +26,23 @@ class Agent:
 
     id: str
     description: str = ""
+    """What it is for. Other agents read this to choose a subagent."""
     system: str = ""
+    """Its system prompt."""
     mode: Mode = field(default="all", validator=validators.in_(("primary", "subagent", "all")))
+    """Whether a person picks it ("primary"), another agent starts it ("subagent"), or both."""
     model: str | None = None
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """Added to each of its model requests."""
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """Options for each of its model requests, such as `temperature`."""
     hidden: bool = False
+    """Whether to leave it out of the choices that are offered. It can still be named."""
     color: str | None = None
+    """For a front end to show it in."""
     steps: int | None = None
     permissions: Sequence[Rule] = field(default=(), validator=validators.deep_iterable(validators.instance_of(Rule)))
+    """Its own rules. The last that matches counts."""
 
 
 class AgentFields(TypedDict, total=False):

@@ -64,6 +64,7 @@ class Command:
     execute: _Execute | None = None
     agent: str | None = None
     model: str | None = None
+    """The model for its turn alone."""
     subagent: bool | None = None
     configured: bool = field(default=False, kw_only=True, eq=False)
     """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""

@@ -26,10 +26,12 @@ class ExplainedPermission:
 
     effect: Verdict
     agent: str | None
+    """The agent whose rules were applied."""
     decisions: tuple[Decision, ...]
     approved: tuple[Decision, ...] = ()
     hooks: tuple[HookSite, ...] = ()
     notes: tuple[str, ...] = ()
+    """What else bears on it, such as that no tool has the action."""
 
 
 class ExplainPermission(Protocol):

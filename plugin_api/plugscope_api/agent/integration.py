@@ -69,6 +69,7 @@ class Authorization:
     """What the user has to do to sign in. `state` is JSON for the method's `finish`, and no caller sees it."""
 
     url: str
+    """The address for the user to open."""
     instructions: str = ""
     state: Any = field(default=None, repr=SECRET)
 
@@ -105,8 +106,11 @@ class Connection:
     """
 
     source: Literal["stored", "environment"] | None
+    """None if there is no credential."""
     method: str | None = None
+    """The sign-in method that gave the stored one, unless it is a key."""
     expires: float | None = None
+    """In seconds since the epoch."""
     methods: tuple[str, ...] = ()
     pending: str | None = None
 

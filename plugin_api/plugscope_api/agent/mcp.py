@@ -64,11 +64,15 @@ class McpServer:
     id: str = field(validator=validators.min_len(1))
     command: Sequence[str] = field(default=(), repr=SECRET)
     cwd: str | Path | None = None
+    """Where a local one starts, by default the Location's directory."""
     environment: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """A local one's variables. It inherits only those for paths, locale, proxies and certificates."""
     url: str | None = field(default=None, repr=SECRET)
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """Sent with each request to a remote one."""
     disabled: bool = False
     codemode: bool = True
+    """Whether its tools join the Code Mode catalog, where that is on."""
     startup_timeout: float = field(default=30, validator=validators.gt(0))
     catalog_timeout: float = field(default=30, validator=validators.gt(0))
     execution_timeout: float = field(default=600, validator=validators.gt(0))
@@ -140,6 +144,7 @@ class McpStatus:
     commands: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(factory=dict)
     error: str | None = None
+    """Why it has failed, or how to sign in to it."""
 
 
 @frozen

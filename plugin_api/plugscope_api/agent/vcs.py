@@ -36,10 +36,12 @@ class VcsInfo:
     """
 
     backend: str
+    """The id of the backend that answered."""
     root: Path
     branch: str | None = None
     revision: str | None = None
     default_branch: str | None = None
+    """The branch that work is merged into, if that is known."""
 
 
 @frozen
@@ -49,8 +51,10 @@ class Branch:
     name: str
     revision: str
     current: bool = False
+    """Whether it is checked out."""
     remote: bool = False
     upstream: str | None = None
+    """The remote branch that it follows."""
 
 
 @frozen
@@ -63,6 +67,7 @@ class FileChange:
     path: str
     kind: ChangeKind
     old_path: str | None = None
+    """Where it was, if it has been renamed."""
     staged: bool = False
 
 
@@ -79,6 +84,7 @@ class FileDiff:
     additions: int = 0
     deletions: int = 0
     old_path: str | None = None
+    """Where it was, if it has been renamed."""
 
 
 @frozen
@@ -88,6 +94,7 @@ class DiffRequest:
     base: str | None
     paths: tuple[str, ...]
     context: int
+    """How many unchanged lines to show around each change."""
 
 
 @frozen(kw_only=True)

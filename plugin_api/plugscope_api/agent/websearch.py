@@ -44,6 +44,7 @@ class SearchResult:
     title: str = ""
     snippet: str = ""
     published: str | None = None
+    """The date, as the backend writes it."""
 
 
 @frozen

@@ -43,6 +43,7 @@ class Worktree:
 
     directory: Path
     strategy: str
+    """The id of the strategy that lists it."""
     branch: str | None = None
 
 
@@ -52,7 +53,9 @@ class WorktreeRequest:
 
     directory: Path
     branch: str
+    """The branch to check out there."""
     start: str | None
+    """The revision at which a new branch starts, if not the current one."""
 
 
 @frozen(kw_only=True)
