@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from glob import escape
 from typing import Any
 
 from attrs import evolve
@@ -77,9 +78,10 @@ class Prompts:
         self.require_guards()
         if not synthetic and self._registry.is_hooked(PROMPT):
             origin = origin_in(session, request.agent or session.agent, request.caller)
-            event = BeforePrompt(text, [*attachments], origin, {**message.metadata})
+            event = BeforePrompt(text, [*attachments], origin, {**message.metadata}, [*request.models], request.budget)
             await self._registry.fire(PROMPT, event)
             text, message = event.text, user_message(event.text, event.attachments, event.metadata)
+            request = self._governed(request, event)
         turn = Turn(turn_id, id, text, "queued", created=message.created, synthetic=synthetic)
         # The stream of a turn above it wants its questions.
         streamed = on_leave is not None or any(above.claim.request.streamed for above in within.get())
@@ -90,6 +92,12 @@ class Prompts:
         if before := await self._queue.find(id, turn_id, digest):
             return before
         raise self._services.catalog.unknown(id)
+
+    def _governed(self, request: Request, event: BeforePrompt) -> Request:
+        """The request with the hooks' models and budget. A model that they chose needs no grant of the caller's."""
+        chosen = [model for model in event.models if model not in request.models]
+        grants = None if request.grants is None else (*request.grants, *(f"model:{escape(each)}" for each in chosen))
+        return evolve(request, models=tuple(event.models), budget=event.budget, grants=grants)
 
     def request(self, message: Message | None, schema: Schema | None, options: PromptOptions) -> Request:
         """What a caller asks for, with all that binds the calling code."""
