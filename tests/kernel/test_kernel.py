@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from typing import Never, Protocol
 
 import pytest
@@ -9,11 +10,13 @@ from attrs import frozen
 from returns.result import Failure
 
 from plugscope import Extension, Host, Kernel
+from plugscope.kernel import Lifecycle, Locations, Registry, Work
 from plugscope.store import Database, Migrations
 from plugscope_api import (
     BaseContext,
     ConfigError,
     Event,
+    LocationRef,
     NotReady,
     Plugin,
     PluginClosed,
@@ -273,3 +276,48 @@ async def test_a_surface_that_a_plugin_provides_is_unavailable_without_it():
         await kernel.unregister("mail")
         with pytest.raises(Unavailable, match="no plugin serves `mail`"):
             await here.surface(Mail).send("a@example.com")
+
+
+async def test_an_extension_hears_of_each_start_and_stop_and_can_start_a_location_again():
+    heard, kept = [], []
+
+    @effect
+    def listening():
+        lifecycle, work = (yield from need(Lifecycle)), (yield from need(Work))
+        locations, registry = (yield from need(Locations)), (yield from need(Registry))
+
+        async def started():
+            heard.append(("started", [version.id for version in registry.current.ranks][-1]))
+
+        async def stopping():
+            heard.append(("stopping", work.closing, locations.closing))
+
+        lifecycle.after_start(started)
+        lifecycle.before_stop(stopping)
+        kept.append(locations)
+
+    extension = Extension(location_layer=layer(Bounced).build(listening()))
+    async with Kernel.open("chatbot", plugins=[hooking(print)], extension=extension) as kernel:
+        here = await kernel.location(workspace="acme")
+        assert await kernel.evict(here)
+        assert kept[0].refs() == [here.ref]
+        assert (await kept[0].services(here.ref))[LocationRef] == here.ref
+        await kernel.settled()
+    assert heard == [
+        ("started", "hooking"),
+        ("stopping", True, False),
+        ("started", "hooking"),
+        ("stopping", True, True),
+    ]
+
+
+async def test_one_stream_has_the_events_of_all_locations_in_order_and_ends_with_the_kernel():
+    async with Kernel.open("chatbot") as kernel:
+        events, began = kernel.subscribe(Joined), time.time()
+        for workspace in "aba":
+            here = await kernel.location(workspace=workspace)
+            await here.event.emit(Joined(here.ref, "ann"))
+    heard = [event async for event in events]
+    assert [event.location.workspace for event in heard] == [*"aba"]
+    assert began <= heard[0].time <= heard[2].time <= time.time()
+    assert heard[0] == heard[2]

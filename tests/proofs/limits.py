@@ -1,7 +1,8 @@
 """python -m tests.proofs.limits [NAME ...] [--over]
 
 Tries each limit that the docs state, just under and far over, in a process of its own with capped memory and time.
-A case does the work at a size, and raises or returns what the product said of it.
+A case does the work at a size, and raises or returns what the product said of it. A timeout that can be set is
+tried at 2 s.
 """
 
 import json
@@ -12,25 +13,33 @@ import resource
 import signal
 import sys
 import tempfile
+import time
 import traceback
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
+from attrs import frozen
+from returns.pipeline import is_successful
 
-from plugscope_api import Gap, Plugin, SessionCreated, Tool, ToolResult
-from plugscope_runtime import Scope
+from plugscope import Timeouts
+from plugscope_api import Event, File, Gap, Plugin, PluginClosed, SessionCreated, Tool, ToolResult
+from plugscope_runtime import Scope, run
 from tests.agent.interop.common import config as with_servers
 from tests.agent.interop.common import local
 from tests.agent.models.asking import ask, served
 from tests.agent.models.loopback import Raw, chunk
-from tests.agent.sessions.fakes import Fake, Gate, use
+from tests.agent.sessions.fakes import Fake, Gate, hooking, results, use
 from tests.agent.sources.repositories import repository, serving
+from tests.server import clients
 from tests.support import giving, opened, saying, write
 
 MIB = 1 << 20
 MEMORY = 1536 * MIB
 SECONDS = 60
+HOUR = 3600
 CASES = {}
+_PLUGIN = "from plugscope_api import Plugin\n@Plugin.define('p')\nasync def plugin(ctx): pass"
 
 
 def limit(under, over, said):
@@ -47,14 +56,17 @@ def sized(path, size, start=b"", filler=b" ", end=b""):
         os.truncate(path, size)
 
 
-async def problems(folder, **options):
-    async with opened(folder, **options) as (_, here):
+async def problems(folder, *plugins, **options):
+    async with opened(folder, *plugins, **options) as (_, here):
         found = [problem.message for problem in await here.plugin.problems() if problem.error]
         return " ".join(found + [str(each.failure) for each in await here.plugin.list() if each.failure])
 
 
 async def call(folder, tool, input=None, *tools):
-    async with opened(folder, giving(*tools), config={"permission": "allow"}) as (_, here):
+    async with opened(folder, giving(*tools), config={"permission": "allow", "codemode": tool == "execute"}) as (
+        _,
+        here,
+    ):
         return await here.tool.call(tool, input)
 
 
@@ -162,8 +174,7 @@ async def plugin_bytes(folder, size):
 
 
 async def _plugin(folder, count, size):
-    source = "from plugscope_api import Plugin\n@Plugin.define('p')\nasync def plugin(ctx): pass"
-    package = write(folder / ".plugscope/plugins/p/__init__.py", source).parent
+    package = write(folder / ".plugscope/plugins/p/__init__.py", _PLUGIN).parent
     for n in range(count):
         with (package / str(n)).open("w") as file:
             file.truncate(size)
@@ -367,13 +378,318 @@ _MANY = """import sys, runpy; sys.argv[1:] = [f"t{{n}}" for n in range({count})]
 runpy.run_path({folder!r} + "/plain_server.py", run_name="__main__")"""
 
 
-@limit(8 * MIB - 100, 128 * MIB, "413")
-async def http_body(folder, size):
-    from tests.server import clients
+def refusal(response):
+    return "" if response.is_success else f"{response.status_code} {response.text}"
 
+
+async def post(folder, input):
     async with clients.served(folder, giving(Tool(name="t", input={"type": "object"}, execute=_nothing))) as api:
-        response = await api.post("tool.call", tool="t", input={"items": [[]] * (size // 3)})
-        return "" if response.is_success else f"{response.status_code} {response.text}"
+        return refusal(await api.post("tool.call", tool="t", input=input))
+
+
+@limit(8 * MIB - 100, 128 * MIB, "413.*bytes")
+async def http_body(folder, size):
+    return await post(folder, {"text": "a,[" * (size // 3)})
+
+
+@limit(49_000, 2_000_000, "413.*100,000 JSON values")
+async def http_values(folder, count):
+    return await post(folder, {"items": [[]] * count})
+
+
+async def sending(folder, count, text, tenants=("ann",)):
+    """The first refusal of so many prompts, none of which ends."""
+
+    async def never(request):
+        await anyio.sleep_forever()
+
+    clients.TENANTS = tenants
+    async with clients.served(folder, Fake(*[never] * count).plugin, timeouts=Timeouts(grace=0)) as first:
+        for number in range(count):
+            api = first.of(tenants[number % len(tenants)])
+            if said := refusal(await api.post("session.send", id=(await api("session.create"))["id"], text=text)):
+                return said
+
+
+@limit(256, 10**6, "429.*prompts")
+async def http_tenant_runs(folder, count):
+    return await sending(folder, count, "Hi")
+
+
+@limit(1024, 10**6, "429.*prompts")
+async def http_runs(folder, count):
+    return await sending(folder, count, "Hi", [*"abcde"])
+
+
+@limit(7, 10**6, "429.*data")
+async def http_tenant_bytes(folder, count):
+    return await sending(folder, count, "x" * 4 * MIB)
+
+
+@limit(31, 10**6, "429.*data")
+async def http_bytes(folder, count):
+    return await sending(folder, count, "x" * 4 * MIB, [*"abcdefghij"])
+
+
+@limit(512, 10**6, "429")
+async def http_watchers(folder, count):
+    async with clients.served(folder) as api, AsyncExitStack() as streams:
+        for _ in range(count):
+            if (status := await (await streams.enter_async_context(api.raw("/events"))).status()) != 200:
+                return str(status)
+
+
+@limit(1, 100, "ended")
+async def http_stalled_streams(folder, count):
+    async with clients.served(folder, Fake().plugin) as api, AsyncExitStack() as streams:
+        await api("session.prompt", id=(await api("session.create"))["id"], text="x" * 7 * MIB)
+        ended = 0
+        for _ in range(count):
+            stream = await streams.enter_async_context(api.events(last_event_id=1, buffer=0, seconds=None))
+            ended += not await stream.begin_to_read()
+        return "ended" if ended else ""
+
+
+@limit(0.5, HOUR, "ended")
+async def http_stream_seconds(folder, seconds):
+    async with clients.served(folder, limits={"stream": 2}) as api, api.events() as events:
+        with anyio.move_on_after(seconds):
+            await events.until("the end")
+            return "ended"
+
+
+@limit(0.5, HOUR, "503")
+async def http_drain(folder, seconds):
+    plugin = giving(sleeping(seconds))
+    async with clients.served(folder, plugin, limits={"drain": 2}) as api, api.raw("/tool/call", {"tool": "t"}) as call:
+        await anyio.sleep(0.5)
+        await api.app.drain()
+        return str(await call.status()).removeprefix("200")
+
+
+def sleeping(seconds):
+    async def sleep(input, call):
+        await anyio.sleep(seconds)
+        return "ok"
+
+    return Tool(name="t", execute=sleep)
+
+
+@limit(0.5, HOUR, "2 s")
+async def setup_seconds(folder, seconds):
+    @Plugin.define("test.slow")
+    async def slow(ctx):
+        await anyio.sleep(seconds)
+
+    return await problems(folder, slow, timeouts=Timeouts(setup=2))
+
+
+@limit(0.5, HOUR, "2 s")
+async def import_seconds(folder, seconds):
+    write(folder / ".plugscope/plugins/p.py", f"import time; time.sleep({seconds})\n{_PLUGIN}")
+    return await problems(folder, timeouts=Timeouts(setup=2))
+
+
+@limit(0.5, HOUR, "2 s")
+async def cleanup_seconds(folder, seconds):
+    @Plugin.define("test.slow")
+    async def slow(ctx):
+        ctx.scope.defer(anyio.sleep, seconds)
+
+    async with opened(folder, slow, timeouts=Timeouts(cleanup=2)) as (host, here):
+        closed = await here.event.subscribe(PluginClosed)
+        await host.unregister(slow.id)
+        return " ".join(map(str, (await anext(closed)).errors))
+
+
+@limit(0.5, HOUR, "HostClosed")
+async def grace_seconds(folder, seconds):
+    async with Scope() as outside:
+        async with opened(folder, giving(sleeping(seconds)), timeouts=Timeouts(grace=2)) as (_, here):
+            call = outside.spawn(lambda: run(here.tool.call("t")))
+            await anyio.sleep(0.2)
+        await call.join()
+
+
+@limit(0.5, HOUR, "2 s")
+async def exclusive_drain_seconds(folder, seconds):
+    timeouts = Timeouts(drain=2, grace=0)
+    async with opened(folder, giving(sleeping(seconds), exclusive=True), timeouts=timeouts) as (host, here):
+        async with Scope() as scope:
+            scope.spawn(lambda: run(here.tool.call("t")))
+            await anyio.sleep(0.2)
+            [outcome] = (await host.register(giving(saying("new"), exclusive=True))).values()
+        return "" if is_successful(outcome) else str(outcome.failure())
+
+
+@limit(0.5, 6, "started again")
+async def idle_seconds(folder, seconds):
+    starts = []
+    async with opened(folder, Plugin.define("test.p")(lambda ctx: starts.append(1)), timeouts=Timeouts(idle=2)) as (
+        _,
+        here,
+    ):
+        await anyio.sleep(seconds)
+        await here.plugin.list()
+    return "started again" if len(starts) > 1 else ""
+
+
+@limit(0.5, HOUR, "2 s")
+async def hook_seconds(folder, seconds):
+    slow = hooking("prompt", lambda event: anyio.sleep(seconds))
+    async with opened(folder, Fake().plugin, slow, timeouts=Timeouts(hook=2)) as (_, here):
+        await ask(here)
+
+
+@limit(0.5, HOUR, "2 s")
+async def tool_seconds(folder, seconds):
+    async with opened(folder, giving(sleeping(seconds)), timeouts=Timeouts(tool=2)) as (_, here):
+        await here.tool.call("t")
+
+
+@limit(0.5, HOUR, "2 s")
+async def plain_tool_seconds(folder, seconds):
+    tool = Tool(name="t", execute=lambda *_: time.sleep(seconds) or "ok")
+    async with opened(folder, giving(tool), timeouts=Timeouts(tool=2, cleanup=1, grace=0)) as (_, here):
+        await here.tool.call("t")
+
+
+@limit(0.5, HOUR, "2 s|timed out")
+async def shell_seconds(folder, seconds):
+    return (await call(folder, "shell", {"command": f"sleep {seconds}; echo ok", "timeout": 2})).content.strip("ok\n")
+
+
+@limit(HOUR, 10**9, "3,?600")
+async def shell_timeout(folder, seconds):
+    await call(folder, "shell", {"command": ":", "timeout": seconds})
+
+
+async def most_at_once(folder, count, tool, input, *tools):
+    """Make so many calls in one reply."""
+    model = Fake([use(tool, input, str(number)) for number in range(count)])
+    async with opened(folder, model.plugin, giving(*tools), config={"permission": "allow"}) as (_, here):
+        await ask(here)
+    return " ".join({result.content for result in results(model.requests[-1].messages) if result.status != "completed"})
+
+
+@limit(40, 2000, "40 at once")
+async def tool_threads(folder, count):
+    running, most = set(), []
+
+    def work(input, call):
+        running.add(call.id)
+        most.append(len(running))
+        time.sleep(0.05 if count > 40 else 1)
+        running.remove(call.id)
+        return "ok"
+
+    async with opened(folder, giving(Tool(name="t", execute=work))) as (_, here), anyio.create_task_group() as tasks:
+        for _ in range(count):
+            tasks.start_soon(run, here.tool.call("t"))
+    assert len(most) == count
+    return f"{max(most)} at once" if max(most) < count else ""
+
+
+@limit(32, 600, "all ran")
+async def shell_calls(folder, count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
+    return await most_at_once(folder, count, "shell", {"command": "sleep 0.2"}) or ("all ran" if count > 32 else "")
+
+
+@limit(200, 5000, "200 subagents")
+async def subagents(folder, count):
+    return await most_at_once(folder, count, "subagent", {"agent": "general", "prompt": "Go"})
+
+
+@limit(3, 10**6, "3 deep")
+async def subagent_depth(folder, depth):
+    async def delegate(request):
+        left = int(request.messages[0].text)
+        if told := results(request.messages):
+            return told[0].content
+        return [use("subagent", {"agent": "general", "prompt": str(left - 1)})] if left else "ok"
+
+    async with opened(folder, Fake(*[delegate] * 100).plugin) as (_, here):
+        return (await ask(here, str(depth))).text.removeprefix("ok")
+
+
+@limit(50, 10**6, "50 deep")
+async def session_depth(folder, depth):
+    async with opened(folder) as (_, here):
+        session = await here.session.create()
+        for _ in range(depth):
+            session = await here.session.create(parent_id=session.id)
+
+
+@limit(999, 10**6, "steps")
+async def turn_steps(folder, count):
+    async with opened(folder, Fake(*[[use("say")]] * min(count, 5000)).plugin, giving(saying("hi"))) as (_, here):
+        return (await ask(here)).finish.removeprefix("stop")
+
+
+async def create(folder, **fields):
+    async with opened(folder) as (_, here):
+        await here.session.create(**fields)
+
+
+@limit(256, 64 * MIB, "256")
+async def session_owner(folder, size):
+    await create(folder, owner="x" * size)
+
+
+@limit(64, 10**6, "64")
+async def metadata_keys(folder, count):
+    await create(folder, metadata={str(number): number for number in range(count)})
+
+
+@limit(65_000, 64 * MIB, "64 KiB")
+async def metadata_bytes(folder, size):
+    await create(folder, metadata={"m": "x" * size})
+
+
+@limit(20, 10**6, "20")
+async def fallback_models(folder, count):
+    async with opened(folder, Fake().plugin) as (_, here):
+        await ask(here, model=[f"fake/{number}" for number in range(count)])
+
+
+@limit(2, 10**6, "OutputError")
+async def output_repairs(folder, misfits):
+    async def answer(request):
+        return [use(request.tools[-1].id, {"n": 1 if len(model.requests) > misfits else "one"})]
+
+    async with opened(folder, (model := Fake(*[answer] * 100)).plugin) as (_, here):
+        await ask(here, output={"type": "object", "properties": {"n": {"type": "integer"}}})
+
+
+@limit(20_000_000, 256 * MIB, "20 MB|20,000,000")
+async def attached_file(folder, size):
+    async with opened(folder, Fake().plugin) as (_, here):
+        await ask(here, attachments=[File("application/pdf", b"%PDF-1.7\n".ljust(size - 6) + b"%%EOF\n")])
+
+
+@limit(15 * MIB, 128 * MIB, "gap")
+async def stored_event(folder, size):
+    async with opened(folder) as (host, here):
+        journal = host.journal(here)
+        await here.event.emit(Said(here.ref, "x" * size))
+        await journal.flush()
+        return (await journal.after(0)).entries[0][1].removeprefix("Said")
+
+
+@limit(63, 1000, "missed")
+async def journal_bytes(folder, mebibytes):
+    async with opened(folder) as (host, here):
+        journal = host.journal(here)
+        for _ in range(mebibytes):
+            await here.event.emit(Said(here.ref, "x" * MIB))
+            await journal.flush()
+        return "missed" if (await journal.after(0)).missed else ""
+
+
+@frozen
+class Said(Event):
+    text: str
 
 
 async def store(folder, key, value):
@@ -409,7 +725,7 @@ def attempt(name, over):
     """In the child. Returns whether the product did as it should."""
     case, small, large, wanted = CASES[name]
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
-    signal.alarm(SECONDS * 5)
+    signal.alarm(SECONDS * 3)
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
     logging.disable()
     with tempfile.TemporaryDirectory() as temporary:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 import httpx2
 
-from plugscope.server import DEFAULT_GRANTS, Limits, Server, Tenant, bearer
+from plugscope.server import OPERATOR_GRANTS, Limits, Server, Tenant, bearer
 from tests.support import opened
 
 TENANTS = ("ann", "bob")
@@ -36,7 +36,7 @@ class Api:
         return response.status_code, response.json()["type"]
 
     @asynccontextmanager
-    async def raw(self, path, body=None, *, query="", buffer=math.inf, **headers):
+    async def raw(self, path, body=None, *, query="", buffer=math.inf, seconds=30, **headers):
         """Leaving the block is the client vanishing, and its request's task being cancelled."""
         headers = {"host": "localhost", "authorization": f"Bearer {self.token}", **headers}
         headers["content-type"] = "application/json"
@@ -56,7 +56,7 @@ class Api:
             with send:
                 await self.app(scope, receive, send.send)
 
-        with sent, anyio.fail_after(30):
+        with sent, anyio.fail_after(seconds):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(serve)
                 yield connection
@@ -71,12 +71,20 @@ class Api:
 
 class Connection:
     def __init__(self, messages):
-        self._messages, self._frames = messages, []
+        self._messages, self._frames, self._rest = messages, [], ""
         self.gone = anyio.Event()
         self.last_id = None
 
     async def status(self):
         return (await self._messages.receive())["status"]
+
+    async def begin_to_read(self):
+        """Take the first piece of the first event, and no more. Says False if the stream ends first."""
+        while "data: " not in self._rest:
+            if not (body := (await self._messages.receive())["body"]):
+                return False
+            self._rest += body.decode()
+        return True
 
     async def until(self, type):
         """The events up to one of this type, or up to the end of the stream."""
@@ -85,22 +93,29 @@ class Connection:
             while not self._frames:
                 if not (body := (await self._messages.receive())["body"]):
                     return events
-                self._frames += body.decode().split("\n\n")[:-1]
+                *self._frames, self._rest = (self._rest + body.decode()).split("\n\n")
             frame = dict(line.split(": ", 1) for line in self._frames.pop(0).splitlines())
-            self.last_id = frame["id"]
+            self.last_id = frame.get("id")
             events += [json.loads(frame["data"])] if "data" in frame else []
         return events
 
 
 @asynccontextmanager
-async def served(directory, *plugins, grants=DEFAULT_GRANTS, limits=None, mount=None, origins=(), **options):
-    """Ann's Api. Each tenant's token is its name, and it has a workspace of its own in the one directory."""
+async def served(directory, *plugins, grants=OPERATOR_GRANTS, limits=None, mount=None, origins=(), **options):
+    """Ann's Api. Each tenant's token is its name, or `name:owner`, and it has a workspace in the one directory."""
 
     async def authenticate(request, host):
-        if (name := bearer(request)) in TENANTS:
-            return Tenant(await host.location(directory, workspace=name), {"user": name}, grants=grants)
+        name, _, owner = bearer(request).partition(":")
+        if name in TENANTS:
+            here = await host.location(directory, workspace=name)
+            return Tenant(here, {"user": name}, grants=grants, owner=owner or None)
 
-    server = Server(authenticate, limits=Limits(**{"drain": 0, **(limits or {})}), origins=origins)
+    async def is_operator(request):
+        return bearer(request) == "root"
+
+    server = Server(
+        authenticate, operator=is_operator, limits=Limits(**{"drain": 0, **(limits or {})}), origins=origins
+    )
     app, url = (server, "http://localhost") if mount is None else mount(server)
     async with (
         opened(directory, *plugins, **options) as (host, _),

@@ -139,19 +139,93 @@ async def test_a_stream_ends_in_time_and_leaves_its_client_a_place_to_resume_fro
         assert (await events.until("the end"), events.last_id) == ([], "0")
 
 
-async def test_draining_refuses_new_runs_and_lets_a_waiting_one_be_approved_and_end(tmp_path):
-    options = {"ask": "queue", "config": {"permission": {"say": "ask"}}}
-    async with served(tmp_path, Fake([use("say")]).plugin, giving(saying("hi")), **options) as api:
+async def test_draining_refuses_new_runs_and_lets_one_that_is_under_way_end(tmp_path):
+    gate = Gate()
+    async with served(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool)) as api:
         id = (await api("session.create"))["id"]
         async with api.events() as events, anyio.create_task_group() as tasks:
             await api("session.send", id=id, text="Go")
-            asked = (await events.until("permission.asked"))[-1]
+            await gate.reached.wait()
+            assert await health(api) == [200, 200]
             tasks.start_soon(api.app.drain, 20)
             await anyio.wait_all_tasks_blocked()
             assert await api.refusal("session.send", id=id, text="More") == (503, "Unavailable")
-            await api("permission.reply", id=asked["question"]["id"], answer="once")
+            assert (await health(api), len(await api("session.turns", id=id))) == ([200, 503], 1)
+            gate.open.set()
             assert (await events.until("turn.ended"))[-1]["turn"]["status"] == "completed"
             await events.until("the end")
+
+
+async def health(api):
+    """Asked as a probe does: with no token, and by an address."""
+    answers = [await api.client.get(f"/health/{what}", headers={"host": "10.1.2.3"}) for what in ("live", "ready")]
+    assert [answer.content for answer in answers] == [b"", b""]
+    return [answer.status_code for answer in answers]
+
+
+async def test_a_prompt_that_is_queued_on_a_stopping_worker_runs_on_another(tmp_path):
+    gate, model = Gate(), Fake()
+    options = {"store": tmp_path / "store.db", "timeouts": Timeouts(grace=0)}
+    async with served(tmp_path, model.plugin, **options) as staying:
+        prompt = {"id": (await staying("session.create"))["id"], "text": "Second", "key": "k"}
+        async with served(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool), **options) as leaving:
+            await leaving("session.send", id=prompt["id"], text="First")
+            await gate.reached.wait()
+            async with leaving.raw("/session/prompt", prompt) as waiting:
+                await until(lambda: run_sql(options["store"], "SELECT count(*) FROM plugscope_turns") == [(2,)])
+                await leaving.app.drain(0)
+                assert await waiting.status() == 503
+        assert (await staying("session.prompt", **prompt))["text"] == "done"
+        assert [request.messages[-1].text for request in model.requests] == ["Second"]
+
+
+async def test_a_suspended_turn_holds_no_slot_and_a_resumed_one_does(tmp_path):
+    gate = Gate()
+    options = {"ask": "queue", "config": {"permission": {"hold": "ask"}}, "limits": {"runs": 1}}
+    async with served(tmp_path, Fake(*[[use("hold")]] * 3).plugin, giving(gate.tool, saying("hi")), **options) as api:
+
+        async def has_room():
+            return (await api.post("tool.call", tool="say")).status_code == 200
+
+        async def suspended():
+            await events.until("turn.suspended")
+            await until(has_room)
+
+        ids = [(await api("session.create"))["id"] for _ in range(3)]
+        here = await api.host.location(tmp_path, workspace="ann")
+        async with api.events() as events:
+            await api("session.send", id=ids[0], text="Go")
+            await suspended()
+            async with api.raw("/session/prompt", {"id": ids[1], "text": "Go"}):
+                await suspended()
+            await until(lambda: api.host.evict(here))  # so nothing waits for either, now that the client has gone
+
+            async with api.raw("/session/prompt", {"id": ids[2], "text": "Go"}) as waiting:
+                await suspended()
+                await api("permission.reply", id=(await api("permission.list"))[-1]["id"], answer="once")
+                await gate.reached.wait()
+                await anyio.wait_all_tasks_blocked()
+                assert not await has_room()
+                gate.open.set()
+                assert await waiting.status() == 200
+        await until(has_room)
+        assert [(await api("session.turns", id=id))[0]["status"] for id in ids] == [*["suspended"] * 2, "completed"]
+
+
+async def test_stalled_streams_hold_only_so_many_bytes_and_others_go_on(tmp_path):
+    async with served(tmp_path, reporting(1, text="x" * 200_000), limits={"tenant_bytes": 700_000}) as ann:
+        bob = ann.of("bob")
+        for each in (ann, bob):
+            await each("tool.call", tool="report")
+        async with ann.events(last_event_id=0, buffer=0) as stalled:
+            await stalled.begin_to_read()
+            async with ann.events(last_event_id=0) as refused, bob.events(last_event_id=0) as other:
+                assert (await refused.until("tool.progress"), refused.last_id) == ([], "0")
+                assert types(await other.until("tool.progress")) == ["tool.progress"]
+            assert await ann.refusal("session.create", title="x" * 300_000) == (429, "TooMany")
+            await ann("session.create")
+            assert types(await stalled.until("session.created")) == ["tool.progress", "session.created"]
+        assert await ann.refusal("session.messages", id="x" * 300_000) == (404, "UnknownSession")
 
 
 async def test_what_a_stopping_worker_cancels_is_seen_to_end_on_another(tmp_path, shared_store):

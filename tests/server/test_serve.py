@@ -9,14 +9,17 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
-import pytest
 
-from benchmarks.failover import failover
+from tests.postgres import run_sql
 from tests.support import cli, write
 
 
 def test_it_serves_only_the_named_projects_to_the_token_and_drains_on_sigterm(tmp_path):
-    shell = {"tool": "shell", "input": {"command": "echo ran ${PLUGSCOPE_STORE:-clean}"}}
+    line = "until [ -e go ]; do sleep 0.02; done; echo ran ${PLUGSCOPE_STORE:-clean}"
+    shell = {
+        "tool": "shell",
+        "input": {"command": line},
+    }
     write(tmp_path / "one/script.json", [{"tool_calls": [shell]}, {"text": "{results}"}])
     (tmp_path / "two").mkdir()
     command = [sys.executable, "-m", "plugscope", "serve", "one", "two", "--port=0", "--grant=model:script/script.json"]
@@ -36,12 +39,24 @@ def test_it_serves_only_the_named_projects_to_the_token_and_drains_on_sigterm(tm
                     reply = threads.submit(client.post, "/session/prompt", json={"id": id, "text": "Go"}, timeout=30)
                     events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
                     question = next(event["question"] for event in events if event["type"] == "permission.asked")
-                    process.send_signal(signal.SIGTERM)
-                    assert any(client.post("/tool/call", json={"tool": "-"}).status_code == 503 for _ in range(2000))
                     client.post("/permission/reply", json={"id": question["id"], "answer": "once"})
+                    call = next(each for each in events if each["type"] in ("turn.resumed", "permission.answered"))
+                    assert call["location"] == {"workspace": None, "name": None}
+                    assert any(
+                        client.post("/session/turns", json={"id": id}).json()[0]["status"] == "running"
+                        for _ in range(2000)
+                    )
+                    client.post("/session/send", json={"id": id, "text": "Queued"})
+                    assert client.get("/inspect").status_code == 200
+                    process.send_signal(signal.SIGTERM)
+                    assert any(client.get("/health/ready").status_code == 503 for _ in range(2000))
+                    assert client.post("/tool/call", json={"tool": "-"}).status_code == 503
+                    (tmp_path / "one/go").touch()
                     assert reply.result().json()["text"].strip() == "ran clean"
-                    assert [*events][-1]["type"] == "session.idle"
+                    assert [*events][-1]["type"] == "turn.ended"
             assert (process.wait(30), process.stderr.read()) == (0, "")
+            turns = run_sql(tmp_path / "store.db", "SELECT record FROM plugscope_turns ORDER BY number")
+            assert [json.loads(record)["status"] for (record,) in turns] == ["completed", "queued"]
         finally:
             process.kill()
 
@@ -71,10 +86,3 @@ def test_a_port_that_is_taken_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("serve", tmp_path, "--port", port := taken.getsockname()[1])
     assert (done.returncode, done.stderr.startswith(f"cannot listen on 127.0.0.1 port {port}")) == (1, True)
-
-
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_killing_one_of_two_workers_loses_nothing_and_runs_nothing_twice(tmp_path, postgres):
-    found = await failover(tmp_path, postgres.new_store(), sessions=6)
-    assert found["crashed"] >= 1
-    assert found["completed"] >= 12

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 
 import anyio
 
@@ -20,10 +22,10 @@ _BY_SESSION = ("plugscope_messages", "plugscope_notes", "plugscope_turns", "plug
 _ITS_SESSIONS = "session_id IN (SELECT id FROM plugscope_sessions WHERE location = ?)"
 
 
-def belongings(location: LocationRef, settings: Settings) -> Belongings:
+def belongings(location: LocationRef, settings: Settings, references: Iterable[Path]) -> Belongings:
     """Its sessions with all that is in them, its questions, and its files in the data folder."""
     assert isinstance(settings, HostSettings)
-    paths = [settings.tool_output(location)]
+    paths = [settings.tool_output(location), *references]
     if location.has_directory and location.directory == location.project:
         paths.append(
             settings.data / "worktrees" / folder_name(str(location.project), *filter(None, [location.workspace]))

@@ -9,6 +9,7 @@ from plugscope_runtime import acquire, layer
 from . import builtins, models, permission, sessions, tools
 from .belongings import belongings
 from .builtins.explain import field_sources
+from .builtins.sources.cache import held_by
 from .config import Config, load_config
 from .migrations import MIGRATIONS
 from .settings import HostSettings
@@ -16,7 +17,9 @@ from .settings import HostSettings
 
 def _load_config(request: ConfigRequest) -> Config:
     assert isinstance(request.settings, HostSettings)
-    return load_config(request.location, request.settings, request.inline, request.trust, request.seen)
+    return load_config(
+        request.location, request.settings, request.inline, request.trust, request.seen, request.own_files
+    )
 
 
 AGENT = Extension(
@@ -35,5 +38,5 @@ AGENT = Extension(
     ),
     subject_of=sessions.session_of,
     migrations=MIGRATIONS,
-    belongings=belongings,
+    belongings=lambda location, settings: belongings(location, settings, held_by(settings.data, location)),
 )

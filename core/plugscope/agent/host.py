@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Literal, Never, Unpack, cast
 
-import anyio
 from typing_extensions import TypeVar
 
 from plugscope.kernel import CommonOptions, Kernel, known_options, open_kernel, require_layer
@@ -28,7 +27,6 @@ from .settings import HostSettings
 
 Out = TypeVar("Out", default=Never)
 Given = TypeVar("Given")
-_DRAIN_POLL_SECONDS = 0.05
 
 
 class HostOptions(CommonOptions, total=False):
@@ -105,8 +103,7 @@ class Host(Kernel[Out]):
     async def drain(self) -> None:
         """Leave queued and resumed turns to other workers from now on, and return when no turn runs here."""
         self.draining = True
-        while len(self._services[Heartbeat]):
-            await anyio.sleep(_DRAIN_POLL_SECONDS)
+        await self._services[Heartbeat].idle()
 
 
 class HostUsing(Generic[Given]):

@@ -57,7 +57,7 @@ async def command(
     from starlette.exceptions import HTTPException
     from starlette.requests import Request
 
-    from ..server import DEFAULT_GRANTS, Limits, Server, Tenant, bearer
+    from ..server import OPERATOR_GRANTS, Limits, Server, Tenant, bearer
     from ..server.requests import LOOPBACK
 
     # Taken out of the environment, which tools' processes inherit.
@@ -66,21 +66,25 @@ async def command(
     token = given or secrets.token_urlsafe(32)
     address = f"[{host}]" if ":" in host else host
 
-    async with Project(trust=trust).host(store=store or None, ask="queue", watch=True) as running:
+    async with Project(trust=trust).host(store=store or None, ask="queue", watch=True, recover=True) as running:
         projects = {str(directory): await running.location(directory) for directory in directories or [Path()]}
         for here in projects.values():
             await report(here)
 
+        async def has_token(request: Request) -> bool:
+            return secrets.compare_digest(bearer(request).encode(), token.encode())
+
         async def authenticate(request: Request, _: Host[Any]) -> Tenant | None:
-            if not secrets.compare_digest(bearer(request).encode(), token.encode()):
+            if not await has_token(request):
                 return None
             named = str(Path(request.query_params.get("project", next(iter(projects)))))
             if named not in projects:
                 raise HTTPException(403, f"That project is not served. Choose from: {', '.join(projects)}.")
-            return Tenant(projects[named], grants=[*DEFAULT_GRANTS, *grant])
+            return Tenant(projects[named], grants=[*OPERATOR_GRANTS, *grant])
 
-        limits = Limits(runs=runs, tenant_runs=runs, tenant_watchers=2 * runs)  # there is one token, so one tenant
-        server = Server(authenticate, hosts=[*LOOPBACK, address, *name], limits=limits)
+        # There is one token, so one tenant.
+        limits = Limits(runs=runs, tenant_runs=runs, tenant_bytes=Limits().bytes, tenant_watchers=2 * runs)
+        server = Server(authenticate, operator=has_token, hosts=[*LOOPBACK, address, *name], limits=limits)
         with _listen(host, port) as listener:
             if not given:
                 complain(f"Token: {token}")

@@ -72,4 +72,4 @@ class Extension:
     migrations: Migrations | None = None
     """Its own tables in the store."""
     belongings: Callable[[LocationRef, Settings], Belongings] = lambda location, settings: Belongings()
-    """What it keeps of a Location in those tables and in the data folder."""
+    """What it keeps of a Location in those tables and in the data folder. It runs in a thread."""

@@ -23,6 +23,7 @@ from plugscope_api import (
     Event,
     EventStream,
     HostClosed,
+    Inspection,
     LocationRef,
     Plugin,
     Replaced,
@@ -39,9 +40,10 @@ from plugscope_runtime.lowlevel import ScopeMap
 
 from .belongings import erase, hand_over, remove
 from .extension import Extension
-from .journal import Journal, JournaledBus
+from .journal import Journal
 from .journals import Journals
-from .location import BROKEN, LocationPort, Locations, Running
+from .location import BROKEN, LocationBus, LocationPort, Locations, Running
+from .monitor import Monitor
 from .opening import checked_trust, known_options, open_kernel
 from .paths import completed, find_location, own_folder
 from .rounds.launcher import require_layer
@@ -182,7 +184,7 @@ class Kernel(Generic[Out]):
         self._require_open()
         database, ref = self._services[Database], _ref_of(location)
         for each in (ref, _stand_in_for(ref)) if ref.has_directory else [ref]:
-            own = self._extension.belongings(each, self._settings)
+            own = await anyio.to_thread.run_sync(self._extension.belongings, each, self._settings)
             own = evolve(own, paths=[*own.paths, own_folder(self._settings.data, each)])
             if own.halt is not None:
                 await own.halt(database)
@@ -197,7 +199,7 @@ class Kernel(Generic[Out]):
         self._require_open()
         old, new = _ref_of(source), _ref_of(target)
         if location_key(old) != location_key(new):
-            own = self._extension.belongings(old, self._settings)
+            own = await anyio.to_thread.run_sync(self._extension.belongings, old, self._settings)
             handing = partial(hand_over, self._services[Database], old, new, own)
             await self._while_stopped([old, new], self._settings.timeouts.grace, handing)
             await remove([own_folder(self._settings.data, old)])
@@ -250,13 +252,18 @@ class Kernel(Generic[Out]):
         """Its data folder."""
         return self._settings.data
 
+    def inspect(self) -> Inspection:
+        """What is running now, as data: each Location's plugins, the old versions that are still open, and all work."""
+        monitor: Monitor = self._services[Monitor]
+        return monitor.inspect()
+
     def snapshot(self) -> Alive:
         """The tree of every scope, task and finalizer that is alive."""
         return self._scope.snapshot()
 
     def _port(self, ref: LocationRef) -> LocationPort:
         if ref not in self._ports:
-            events = JournaledBus(ref, self._journals.open)
+            events = LocationBus(ref, self._journals.open)
             events.everywhere = self._everywhere
             self._ports[ref] = LocationPort(ref, events, self._running, self._config, self._trust)
         return self._ports[ref]

@@ -22,6 +22,7 @@ from plugscope_api import (
     HostClosed,
     LocationRef,
     NeverRan,
+    PluginClosed,
     PluginOperations,
 )
 from plugscope_api.action import Line
@@ -55,6 +56,18 @@ BROKEN: ContextVar[dict[LocationRef, ConfigError] | None] = ContextVar("broken",
 """Where a front end has set it, `Kernel.location` notes a ConfigError here and gives the handle, instead of raising."""
 
 
+class LocationBus(JournaledBus):
+    """Does not store that a stopping Location's plugins close: another worker may have purged it since its last use."""
+
+    stopping = False
+
+    def emit(self, event: Event) -> None:
+        if self.stopping and isinstance(event, PluginClosed):
+            EventBus.emit(self, event)
+        else:
+            super().emit(event)
+
+
 @define(eq=False)
 class Running:
     """The parts of a Location that eviction lets go of."""
@@ -71,7 +84,7 @@ class LocationPort:
     """All that a Kernel keeps of a Location, running or not. It implements `plugscope_api.port.Port` for the handle."""
 
     ref: LocationRef
-    events: JournaledBus
+    events: LocationBus
     _running: ScopeMap[LocationRef, Running]
     _base_config: Mapping[str, Any] | None = field(repr=SECRET)
     trust: bool | None
@@ -121,6 +134,8 @@ class LocationPort:
         )
         serves: PluginOperations = rounds
         services[PluginOperations] = serves
+        self.events.stopping = False
+        scope.defer(setattr, self.events, "stopping", True)
         scope.defer(lifecycle.stop, 0)
         return Running(operations, rounds, lifecycle)
 

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 import attrs
 from returns.result import Failure, Result, Success
 
-from plugscope_api import Event, PluginFailure, PluginStatus, Replaced, Started, Stopped, Unchanged
+from plugscope_api import Event, LocationRef, PluginFailure, PluginStatus, Replaced, Started, Stopped, Unchanged
 from plugscope_api.domain import is_callback
 from plugscope_api.secrets import DECLARED
 
@@ -45,7 +45,8 @@ def tag_records(*classes: type) -> None:
 def to_wire(value: Any, *, defects: bool = True) -> Any:
     """A value as JSON data, less its callbacks and the fields that `repr` hides. `DECLARED` data lacks only secrets.
 
-    Without `defects`, an exception is given by its class alone, since its text may hold anything.
+    Without `defects`, it is for a client: an exception is only its class, since its text may hold anything, and a
+    Location has no paths.
     """
     # Not by cattrs: a converter that was kept would hold on to every plugin's classes, and a new one takes 0.5 ms.
     layouts: dict[type, tuple[Json, dict[str, Callable[[Any], Any]]]] = {}  # a long list is of few classes
@@ -73,7 +74,8 @@ def to_wire(value: Any, *, defects: bool = True) -> Any:
             return to_data(dump_model(value, lambda field: not field.repr))
         if not is_record(cls := type(value)):
             return to_data(value)
-        layouts[cls] = {"type": tag} if (tag := _tag(cls)) else {}, {name: way(cls, name) for name in _shown(cls)}
+        names = _shown(cls) if defects else _shown_to_clients(cls)
+        layouts[cls] = {"type": tag} if (tag := _tag(cls)) else {}, {name: way(cls, name) for name in names}
         return record(value)
 
     def way(cls: type, name: str) -> Callable[[Any], Any]:
@@ -157,7 +159,7 @@ class Definitions:
         if name not in self.records:
             schema = self.records[name] = {"type": "object"}
             hints = {"id": str} | get_type_hints(cls)
-            names = [field.name for field in attrs.fields(cls)] if incoming else _shown(cls)
+            names = [field.name for field in attrs.fields(cls)] if incoming else _shown_to_clients(cls)
             if incoming:
                 optional = {field.name for field in attrs.fields(cls) if field.default is not attrs.NOTHING}
                 schema["additionalProperties"] = False
@@ -181,6 +183,10 @@ def _tag(cls: type) -> str | None:
 def _shown(cls: Any) -> list[str]:
     computed = ["id"] if isinstance(getattr(cls, "id", None), property) else []
     return computed + [name for name, field in fields_of(cls).items() if field.repr]
+
+
+def _shown_to_clients(cls: Any) -> list[str]:
+    return ["workspace", "name"] if cls is LocationRef else _shown(cls)
 
 
 def _members(kind: Any) -> list[Any]:

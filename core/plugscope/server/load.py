@@ -1,99 +1,180 @@
 """What a server is running, its limits, and draining it."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import anyio
-from attrs import frozen
+from attrs import Factory, define
 from returns.result import Result
 from starlette.exceptions import HTTPException
 from starlette.types import Receive
 
-from plugscope import Location
-from plugscope_api import HostClosed, LocationRef, SessionError, StoreError, Turn
+from plugscope import Host, Location
+from plugscope.kernel import Journal
+from plugscope_api import HostClosed, LocationRef, SessionError, StoreError, Turn, TurnResumed, TurnSuspended
 from plugscope_runtime import Effect, Scope, run
 from plugscope_runtime.lowlevel import Latch
+
+from .limits import Limits, Quota
 
 _LAST_WORDS_SECONDS = 1  # for the last events to be stored and sent
 _STOPPING = "The server is stopping. Ask another, or this one again later."
 
 
-@frozen(kw_only=True)
-class Limits:
-    """The most that one worker of a Server takes on."""
+@define(eq=False)
+class _Task:
+    """An operation, and then the wait for the turn that it began."""
 
-    body: int = 8 << 20
-    """Bytes in a request."""
-    runs: int = 1024
-    """Prompts and calls, queued or running."""
-    tenant_runs: int = 256
-    """The same, for one Location."""
-    tenant_watchers: int = 512
-    """Event streams and waits, for one Location."""
-    stream: float = 300
-    """Seconds after which an event stream ends, so that its client is authenticated anew."""
-    drain: float = 20
-    """Seconds for runs to end by themselves when the server stops."""
+    slot: ExitStack = Factory(ExitStack)
+    """Closing it gives back what it has of the limits."""
+    turn_id: str | None = None
+    outcome: Result[Any, Exception] | Exception | None = None
+    answered: Latch = Factory(Latch)
+    news: Latch = Factory(Latch)
+    """Is set when it is answered, or its turn is suspended."""
+    suspended: bool = False
+    awaited: bool = True
+    stop: anyio.CancelScope = Factory(anyio.CancelScope)
+
+    def end_if_needless(self) -> None:
+        if self.suspended and not self.awaited:
+            self.stop.cancel()
 
 
 class Load:
-    """What a Server is running. Operations have tasks of their own, so that they outlive their requests."""
+    """What a Server is running. Operations have tasks of their own, so that they outlive their requests.
 
-    def __init__(self, scope: Scope, limits: Limits) -> None:
+    A turn has a slot from its prompt until it is suspended or ends, and has one again on the worker that resumes it.
+    """
+
+    def __init__(self, host: Host[Any], scope: Scope, limits: Limits) -> None:
+        self.bytes = Quota(limits.bytes, limits.tenant_bytes, "Too much data is under way. Wait for some of it.")
+        self._runs = Quota(
+            limits.runs,
+            limits.tenant_runs,
+            "Too many prompts and calls are under way. Wait for some, or interrupt them.",
+        )
+        self._calls = Quota(None, limits.runs, "")  # the runs that are no turns
+        self._watchers = Quota(None, limits.tenant_watchers, "Too many event streams and waits are open. Close some.")
+        self.host = host
+        self._served: dict[LocationRef, Location] = {}
         self._scope = scope
-        self._limits = limits
-        self._runs: Counter[LocationRef] = Counter()
-        self._watchers: Counter[LocationRef] = Counter()
+        self._sessions: dict[tuple[LocationRef, str], list[_Task]] = {}
         self._watching: set[anyio.CancelScope] = set()
-        self._running = 0
-        self._draining = False
-        self._idle = Latch()
+        scope.spawn(self._follow_turns, eager=True)
 
-    async def perform(self, effect: Effect[Any, Exception, Any], runs_in: Location | None) -> Result[Any, Exception]:
-        """With `runs_in` it counts as a run, until the turn that it may have begun has ended."""
-        answered = Latch()
-        outcome: Result[Any, Exception] | Exception = HTTPException(503, _STOPPING)
+    def serve(self, here: Location) -> Journal:
+        """Take note of a Location, and store its events from now on, so that none that a request causes is missed."""
+        self._served[here.ref] = here
+        return self.host.journal(here)
 
-        async def work() -> None:
-            nonlocal outcome
-            try:
-                try:
-                    outcome = await run(effect)
-                except Exception as defect:
-                    outcome = defect
-                    return
-                finally:
-                    answered.set()
-                if runs_in and isinstance(turn := outcome.value_or(None), Turn):
-                    with suppress(SessionError, StoreError, HostClosed):
-                        await runs_in.session.wait(turn.session_id, turn.id)
-            finally:
-                if runs_in:
-                    self._dismiss(runs_in.ref)
-
+    async def perform(self, effect: Effect[Any, Exception, Any]) -> Result[Any, Exception]:
+        """Run an operation that needs no slot."""
         self._require_open()
-        if runs_in:
-            self._admit(runs_in.ref)
-        self._scope.spawn(work, eager=True)
-        await answered.wait()
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        self._scope.spawn(self._work, task := _Task(), effect, eager=True)
+        await task.answered.wait()
+        return _outcome(task)
+
+    async def run(
+        self, effect: Effect[Any, Exception, Any], here: Location, session_id: str | None, size: int, receive: Receive
+    ) -> Result[Any, Exception]:
+        """Run an operation in a slot, which holds `size` bytes too. With a `session_id`, it begins a turn there."""
+        self._require_open()
+        if self.host.draining:
+            raise HTTPException(503, _STOPPING)
+        with ExitStack() as slot:
+            slot.enter_context(self._runs.holding(here.ref))
+            slot.enter_context(self.bytes.holding(here.ref, size))
+            task = self._start(slot.pop_all(), effect, here, session_id)
+        try:
+            await task.news.wait()
+            if not task.answered.is_set:
+                await self._while_connected(receive, task.answered.wait)
+            return _outcome(task)
+        finally:
+            task.awaited = False
+            task.end_if_needless()
 
     async def watch(self, here: Location, receive: Receive, fn: Callable[[], Awaitable[Any]]) -> Any:
         """Run what only looks on, for as long as its client stays and the server serves. Gives None if cut short."""
         self._require_open()
-        if self._watchers[here.ref] >= self._limits.tenant_watchers:
-            raise HTTPException(429, "Too many event streams and waits are open. Close some.")
+        with self._watchers.holding(here.ref):
+            return await self._while_connected(receive, fn)
 
+    async def drain(self, seconds: float) -> None:
+        """Refuse new runs, and give those under way `seconds`. Then end all but the turns, which are the Host's."""
+        self.host.draining = True
+        with anyio.move_on_after(seconds):
+            await self._calls.unused()
+            await self.host.drain()
+            with anyio.move_on_after(_LAST_WORDS_SECONDS):  # a turn that is left to another worker keeps its slot
+                await self._runs.unused()
+        await self._scope.close()
+        if self._watching:
+            for stop in self._watching:
+                stop.deadline = min(stop.deadline, anyio.current_time() + _LAST_WORDS_SECONDS)
+            await anyio.sleep(_LAST_WORDS_SECONDS)
+
+    def _start(self, slot: ExitStack, effect: Effect[Any, Any, Any], here: Location, session_id: str | None) -> _Task:
+        task = _Task(slot)
+        if session_id is None:
+            slot.enter_context(self._calls.holding(here.ref, force=True))
+        else:
+            self._sessions.setdefault(key := (here.ref, session_id), []).append(task)
+            slot.callback(self._forget, key, task)
+        self._scope.spawn(self._work, task, effect, here, eager=True)
+        return task
+
+    async def _work(self, task: _Task, effect: Effect[Any, Exception, Any], here: Location | None = None) -> None:
+        with task.slot, task.stop:
+            try:
+                task.outcome = result = await run(effect)
+            except Exception as defect:
+                task.outcome = defect
+                return
+            finally:
+                task.answered.set()
+                task.news.set()
+            turn = getattr(value := result.value_or(None), "turn", value)  # a stream has its own
+            if here and isinstance(turn, Turn) and turn.status in ("queued", "running"):
+                task.turn_id = turn.id
+                with suppress(SessionError, StoreError, HostClosed):
+                    await here.session.wait(turn.session_id, turn.id)
+
+    async def _follow_turns(self) -> None:
+        async with self.host.subscribe((TurnSuspended, TurnResumed)) as events:
+            async for event in events:
+                if isinstance(event, TurnSuspended):
+                    self._suspended(event.location, event.turn)
+                elif isinstance(event, TurnResumed) and (here := self._served.get(event.location)):
+                    self._resumed(here, event.turn)
+
+    def _suspended(self, location: LocationRef, turn: Turn) -> None:
+        # A request that is still waiting does not know its turn, but a session runs its turns in order.
+        tasks = self._sessions.get((location, turn.session_id), [])
+        for task in [each for each in tasks if each.turn_id == turn.id] or [e for e in tasks if not e.turn_id][:1]:
+            task.suspended = True
+            task.slot.close()
+            task.news.set()
+            task.end_if_needless()
+
+    def _resumed(self, here: Location, turn: Turn) -> None:
+        (slot := ExitStack()).enter_context(self._runs.holding(here.ref, force=True))
+        task = self._start(slot, here.session.wait(turn.session_id, turn.id), here, turn.session_id)
+        task.turn_id, task.awaited = turn.id, False
+
+    def _forget(self, key: tuple[LocationRef, str], task: _Task) -> None:
+        self._sessions[key].remove(task)
+        if not self._sessions[key]:
+            del self._sessions[key]
+
+    async def _while_connected(self, receive: Receive, fn: Callable[[], Awaitable[Any]]) -> Any:
         async def stop_when_gone() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             stop.cancel()
 
-        self._watchers[here.ref] += 1
         self._watching.add(stop := anyio.CancelScope())
         try:
             async with Scope("watcher") as scope:
@@ -102,40 +183,16 @@ class Load:
                     return await fn()
         finally:
             self._watching.remove(stop)
-            _count_out(self._watchers, here.ref)
         return None
-
-    async def drain(self, seconds: float) -> None:
-        """Refuse new runs, give those under way `seconds`, and then end everything."""
-        self._draining = True
-        if self._running:
-            await self._idle.wait_for(seconds)
-        await self._scope.close()
-        if self._watching:
-            for stop in self._watching:
-                stop.deadline = min(stop.deadline, anyio.current_time() + _LAST_WORDS_SECONDS)
-            await anyio.sleep(_LAST_WORDS_SECONDS)
 
     def _require_open(self) -> None:
         if self._scope.closing:
             raise HTTPException(503, _STOPPING)
 
-    def _admit(self, ref: LocationRef) -> None:
-        if self._draining:
-            raise HTTPException(503, _STOPPING)
-        if self._running >= self._limits.runs or self._runs[ref] >= self._limits.tenant_runs:
-            raise HTTPException(429, "Too many prompts and calls are under way. Wait for some, or interrupt them.")
-        self._running += 1
-        self._runs[ref] += 1
 
-    def _dismiss(self, ref: LocationRef) -> None:
-        self._running -= 1
-        _count_out(self._runs, ref)
-        if self._draining and not self._running:
-            self._idle.set()
-
-
-def _count_out(counts: Counter[LocationRef], ref: LocationRef) -> None:
-    counts[ref] -= 1
-    if not counts[ref]:
-        del counts[ref]  # or every Location that was ever served would stay
+def _outcome(task: _Task) -> Result[Any, Exception]:
+    if task.outcome is None:
+        raise HTTPException(503, "The server is stopping. A prompt goes on: send it to another with the same `key`.")
+    if isinstance(task.outcome, Exception):
+        raise task.outcome
+    return task.outcome

@@ -34,7 +34,8 @@ def document(operations: Iterable[Operation], prefix: str) -> Json:
 
 
 def _operation(operation: Operation, definitions: Definitions) -> Json:
-    responses = {"200": _json(definitions.describe(operation.result), "The result.")}
+    answer = _stream(definitions) if operation.streams else _json(definitions.describe(operation.result), "The result.")
+    responses = {"200": answer}
     for status in {*map(status_of, operation.errors)}:
         kinds = [kind for kind in operation.errors if status_of(kind) == status]
         details = {"name": _TEXT, "data": {}} if RpcError in kinds else {}
@@ -44,14 +45,18 @@ def _operation(operation: Operation, definitions: Definitions) -> Json:
         "tags": [operation.surface],
         "description": operation.description,
         "requestBody": _json(operation.describe_arguments(definitions), "The arguments, by name.") | {"required": True},
-        "responses": responses | _refusals(400, 401, 403, 413, 415, 429, 500, 503),
+        "responses": responses | _refusals(400, 401, 403, 413, 415, 422, 429, 500, 503),
     }
 
 
-def _events(definitions: Definitions) -> Json:
+def _stream(definitions: Definitions) -> Json:
     definitions.records["Event"] = {"anyOf": [definitions.describe(kind) for kind in events()]}
     data = {**_TEXT, "contentMediaType": "application/json", "contentSchema": {"$ref": "#/components/schemas/Event"}}
     frame = {"type": "object", "properties": {"id": _TEXT, "data": data}}
+    return {"description": "A stream of events.", "content": {"text/event-stream": {"schema": frame}}}
+
+
+def _events(definitions: Definitions) -> Json:
     position = {**_TEXT, "pattern": "^[0-9]{0,18}$"}
     return {
         "operationId": "event.subscribe",
@@ -62,8 +67,7 @@ def _events(definitions: Definitions) -> Json:
             {"name": "after", "in": "query", "schema": position, "description": "The same, where there is no header."},
             {"name": "session_id", "in": "query", "schema": _TEXT, "description": "Only this session's events."},
         ],
-        "responses": {"200": {"description": "A stream.", "content": {"text/event-stream": {"schema": frame}}}}
-        | _refusals(400, 401, 403, 429, 500, 503),
+        "responses": {"200": _stream(definitions)} | _refusals(400, 401, 403, 422, 429, 500, 503),
     }
 
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 import plugscope_api
 from plugscope.kernel import Definitions, Json, Mismatch, Schema, from_wire, to_wire
-from plugscope_api import Event, Location, NotGranted, Reader, RpcError, Surface
+from plugscope_api import Event, Location, NotGranted, Reader, RpcError, Surface, TurnStream
 from plugscope_api.lowlevel import errors_of, surfaces_of
 from plugscope_runtime import Effect
 from plugscope_runtime.lowlevel import lazy
@@ -26,6 +26,9 @@ class Operation:
         self.runs = self.parameters.pop("caller", None) is not None
         """Whether it runs tools or a model on somebody's behalf. Only the auth function says whose."""
         self.result, _, _ = get_args(get_type_hints(method)["return"])
+        self.takes_turn = self.runs and self.surface in ("session", "command") and self.verb != "generate"
+        self.streams = get_origin(self.result) is TurnStream
+        """Whether it is answered with server-sent events."""
         generic = getattr(self.result, "__parameters__", ())
         if generic and issubclass(surface, Reader):
             self.result = self.result[surface.domain.record]
@@ -48,6 +51,10 @@ class Operation:
             return {name: from_wire(self.parameters[name].annotation, value) for name, value in data.items()}
         except (Mismatch, ValueError) as error:
             raise HTTPException(400, f"The arguments for {self.name} are not valid: {error}") from None
+
+    def session_in(self, arguments: Mapping[str, Any]) -> str | None:
+        """The id of the session that a call is about, if it is about one."""
+        return arguments.get("id" if self.surface == "session" and "id" in self.parameters else "session_id")
 
     def on(self, handle: Location, arguments: Mapping[str, Any]) -> Effect[Any, Exception, Never]:
         # Made only when it runs: the request may yet be refused, and an action that is dropped is reported.

@@ -1,7 +1,6 @@
 """Who sent a request, and what they may do."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 from attrs import field, frozen
@@ -11,15 +10,26 @@ from starlette.requests import Request
 from plugscope import Location
 from plugscope_api import Rule
 
+from ..agent.grants import UNCHECKED, covers, refusal
 from .table import Operation
 
-# A list of what is safe, so that a new operation is closed until somebody opens it. Left out is whatever reads files,
-# settings or the network without passing the permission rules, or changes the project or its credentials.
+_CONVERSING = "create list get update remove fork messages turns prompt send stream wait interrupt compact"
+
+# Lists of what is safe, so that a new operation is closed until somebody opens it.
 DEFAULT_GRANTS = (
-    *("session.*", "permission.*", "tool.*", "command.*", "agent.*", "model.*", "plugin.list"),
-    *(f"event:{kind}.*" for kind in ("session", "turn", "step", "text", "reasoning", "call", "tool", "permission")),
-    *("event:plugin.*", "event:config.changed", "event:domain.changed"),
+    *(f"session.{verb}" for verb in _CONVERSING.split()),
+    *("command.run", "model.list", "model.get", "model.default"),
+    *(f"event:{kind}.*" for kind in ("session", "turn", "step", "text", "reasoning", "call", "tool")),
 )
+"""An end user's: to converse."""
+
+OPERATOR_GRANTS = (
+    *DEFAULT_GRANTS,
+    *("session.*", "permission.*", "tool.*", "command.*", "agent.*", "model.*", "plugin.list"),
+    *("event:permission.*", "event:plugin.*", "event:config.changed", "event:domain.changed"),
+    *("files:*", "shell", "paths", UNCHECKED),
+)
+"""Those of `plugscope serve`: to work in a project as its owner would, under its permission rules."""
 
 
 def bearer(request: Request) -> str:
@@ -38,43 +48,42 @@ def _patterns(grants: Iterable[str]) -> tuple[str, ...]:
 
 @frozen
 class Tenant:
-    """What an auth function makes of a request. All who are given one Location share all that is in it.
-
-    `grants` are patterns over operations (`vcs.*`), events (`event:rpc.event`), and the agents other than the default
-    (`agent:plan`) and unlisted models (`model:ollama/*`) that a request may name.
-    """
+    """What an auth function makes of a request: where it is served, for whom, and what it may do."""
 
     location: Location
     caller: Any = None
+    """Any JSON value, which hooks and tools are given as the `caller`."""
     grants: tuple[str, ...] = field(default=DEFAULT_GRANTS, converter=_patterns, kw_only=True)
+    """Patterns over operations (`vcs.*`), events (`event:rpc.event`), and what turns use (`agent:plan`, `shell`)."""
+    owner: str | None = field(default=None, kw_only=True)
+    """The end user, who then has only the sessions that they own. Without one, it has all of the Location's."""
 
     def may(self, what: str) -> bool:
-        """Whether a grant matches this operation, event, agent or model."""
-        return any(fnmatchcase(what, pattern) for pattern in self.grants)
+        """Whether one of its grants matches."""
+        return covers(self.grants, what)
 
     def require(self, what: str) -> None:
         """Refuse the request with 403 unless a grant matches."""
         if not self.may(what):
-            raise HTTPException(403, f"{what[:200]!r} is not granted. The operator can add it to `grants=` or --grant.")
+            raise HTTPException(403, refusal(what))
 
     async def confine(self, operation: Operation, arguments: dict[str, Any]) -> None:
         """See to it that the arguments leave the tenant with no more than its Location's defaults give it."""
         # Not even `ask`, which over a deny would be a question that the tenant answers itself.
         if any(isinstance(rule, Rule) and rule.effect != "deny" for rule in arguments.get("rules", ())):
             raise HTTPException(403, "Over HTTP, a session's rules can only deny.")
-        if "agent" in operation.parameters:
-            default = await self.location.agent.default()
-            named = arguments.get("agent")
-            if named is None and operation.surface == "tool":  # with no agent, a call would escape the default's rules
-                if default is None:
-                    raise HTTPException(403, "The Location has no default agent, so name one that is granted.")
-                arguments["agent"] = default.id
-            elif named is not None and (default is None or named != default.id):
-                self.require(f"agent:{named}")
-        # An unlisted name is spent on the operator's key, and a replay's is a path.
-        models = arguments.get("model") or ()
+        if operation.surface == "tool" and "agent" in operation.parameters and arguments.get("agent") is None:
+            if (default := await self.location.agent.default()) is None:  # a call would be under no agent's rules
+                raise HTTPException(403, "The Location has no default agent, so name one that is granted.")
+            arguments["agent"] = default.id
+        if self.may(UNCHECKED):  # otherwise, agents and models are checked as they are used
+            await self._check_names(arguments.get("agent"), arguments.get("model") or ())
+        if operation.runs:
+            arguments["caller"] = self.caller
+
+    async def _check_names(self, agent: str | None, models: str | Iterable[str]) -> None:
+        if agent is not None and ((default := await self.location.agent.default()) is None or agent != default.id):
+            self.require(f"agent:{agent}")
         for model in [models] if isinstance(models, str) else models:
             if await self.location.model.get(model.partition("#")[0]) is None:
                 self.require(f"model:{model}")
-        if operation.runs:
-            arguments["caller"] = self.caller

@@ -1,6 +1,6 @@
 """The error for what a remote caller has not been granted."""
 
-from .session import SessionError
+from .session_errors import SessionError
 
 __all__ = ["NotGranted"]
 

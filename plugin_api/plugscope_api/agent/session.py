@@ -182,6 +182,7 @@ class SessionOperations(Protocol):
     ) -> Effect[Turn, _Failure, Never]:
         """As `prompt`, but return once it is stored. The turn runs by itself, and you can `wait` for it."""
 
+    @remote
     @after_setup
     def stream(
         self, id: str, text: str, *, output: Output[Out] = None, **options: Unpack[PromptOptions]
