@@ -39,6 +39,8 @@ _STEPS = (
             for count in ("input", "output", "cache_read", "cache_write", "unpriced")
         ),
         "ALTER TABLE plugscope_sessions ADD COLUMN cost DOUBLE PRECISION NOT NULL DEFAULT 0",
+        # What earlier requests cost was not added up, and unknown is not nothing.
+        "UPDATE plugscope_sessions SET unpriced = 1 WHERE id IN (SELECT session_id FROM plugscope_turns)",
         "DROP INDEX plugscope_sessions_by_parent",
         "CREATE INDEX plugscope_sessions_by_parent ON plugscope_sessions (location, parent_id, updated, id)",
         "CREATE INDEX plugscope_sessions_by_owner ON plugscope_sessions (location, owner, parent_id, updated, id)",

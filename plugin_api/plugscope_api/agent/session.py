@@ -30,7 +30,7 @@ from .model_hooks import (
     SettledModel,
 )
 from .permission import Rule
-from .session_errors import SessionError as SessionError
+from .session_errors import SessionError
 from .session_hooks import (
     COMPACTION,
     CONTEXT,

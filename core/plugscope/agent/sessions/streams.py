@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Self
 
+import anyio
 from attrs import define, evolve
 
 from plugscope.kernel import JournaledBus, Locations, Schema, Stream, decode, from_wire
@@ -95,7 +96,8 @@ class Streams:
         """Whether a session is that one, or beneath it."""
         while id is not None and id != ancestor:
             if id not in self._parents:  # every stream asks about the same few
-                session = await self._catalog.get(id)
+                with anyio.CancelScope(shield=True):  # or a reader's timeout would cost it the event in hand
+                    session = await self._catalog.get(id)
                 self._parents[id] = session.parent_id if session else None
                 if len(self._parents) > _REMEMBERED:
                     del self._parents[next(iter(self._parents))]
