@@ -67,9 +67,9 @@ async def test_an_unknown_price_is_not_free_and_an_uncounted_reply_is_estimated(
         assert (await ask(here, model="script/default", budget=Budget(cost=0.01))).replay
 
 
-async def test_subagents_share_the_budget_and_keep_their_own_totals(tmp_path, store):
+async def test_subagents_share_the_budget_and_keep_their_own_totals(tmp_path, shared_store):
     model = Fake(spending(10, DELEGATE), spending(10, DELEGATE), *[spending(10, use("say"))] * 9)
-    async with opened(tmp_path, model.plugin, giving(saying("hi")), store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, giving(saying("hi")), store=shared_store) as (_, here):
         session = await here.session.create()
         with pytest.raises(BudgetExceeded, match="40 tokens"):
             await here.session.prompt(session.id, "go", budget=Budget(tokens=35))

@@ -3,6 +3,7 @@
 import anyio
 import pytest
 
+from plugscope.server import DEFAULT_GRANTS
 from plugscope_api import (
     BadKey,
     ContextOverflow,
@@ -22,6 +23,7 @@ from plugscope_api import (
 from tests.agent.models.asking import ask, at_once, one_backend, served
 from tests.agent.models.loopback import Loopback, refuses, says
 from tests.agent.sessions.fakes import Fake, hooking, use
+from tests.server import clients
 from tests.support import giving, opened, saying, until
 
 BOTH = ["fake/one", "fake/two"]
@@ -108,6 +110,19 @@ async def test_a_retry_hook_chooses_the_next_model_and_none_that_has_failed(tmp_
     assert asked(model) == ["one", "one", "two", "one", "two"]
 
 
+@one_backend
+@pytest.mark.parametrize("chosen_by", ["list", "hook"])
+async def test_a_fallback_needs_the_grant_of_whoever_prompted(tmp_path, anyio_backend, chosen_by):
+    def choose(event):
+        event.next_model = "fake/unlisted" if chosen_by == "hook" else None
+
+    model, models = Fake(ModelError("down")), ["fake/one", "fake/unlisted" if chosen_by == "list" else "fake/two"]
+    async with clients.served(tmp_path, model.plugin, hooking("retry", choose), grants=DEFAULT_GRANTS) as api:
+        id = (await api("session.create"))["id"]
+        assert (await api.refusal("session.prompt", id=id, text="go", model=models))[0] == 403
+    assert asked(model) == ["one"] * (chosen_by == "hook")
+
+
 async def test_a_summary_falls_back_too(tmp_path):
     full = ModelReply((Text("a" * 1200),), Usage(input=900))
     model = Fake(full, ModelError("down"), "THE SUMMARY", context_limit=1000)
@@ -119,7 +134,7 @@ async def test_a_summary_falls_back_too(tmp_path):
     assert model.requests[-1].messages[0].text.endswith("THE SUMMARY")
 
 
-async def test_every_attempt_of_every_kind_settles_once_with_its_cost_and_is_in_the_totals(tmp_path, store):
+async def test_every_attempt_of_every_kind_settles_once_with_its_cost_and_is_in_the_totals(tmp_path, shared_store):
     def used(tokens, then=None):
         async def reply(request):
             request.on_usage(Usage(tokens))
@@ -131,7 +146,7 @@ async def test_every_attempt_of_every_kind_settles_once_with_its_cost_and_is_in_
     replies = used(1), used(2, busy), used(4), used(8), used(16), used(32, KeyError()), used(64, "hang")
     model, titled = Fake(*replies, cost=Cost(1e6, 0)), hooking("title", lambda e: setattr(e, "title", None), "test.t")
     plugins = model.plugin, titled, at_once(), hooking("model.settled", settled.append)
-    async with opened(tmp_path, *plugins, store=store) as (_, here):
+    async with opened(tmp_path, *plugins, store=shared_store) as (_, here):
         session = await here.session.create()
         assert (await here.session.prompt(session.id, "go")).usage == Usage(7, cost=7)
         await here.session.generate("aside", session_id=session.id)

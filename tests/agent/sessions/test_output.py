@@ -12,6 +12,7 @@ from tests.agent.models.loopback import refuses, says
 from tests.agent.sessions.fakes import Fake, agents, hooking, results, statuses, use
 from tests.support import giving, opened, saying
 
+pytestmark = one_backend  # nothing here depends on the event loop
 each_way = pytest.mark.parametrize("native", [True, False])
 
 
@@ -47,9 +48,8 @@ async def test_an_answer_follows_ordinary_calls_and_is_stored_as_text(tmp_path, 
     assert shown == [(native, not native)] * 2 + [(False, False)]
 
 
-@one_backend
 @each_way
-async def test_any_type_can_be_asked_for_though_a_provider_is_shown_an_object(tmp_path, anyio_backend, native):
+async def test_any_type_can_be_asked_for_though_a_provider_is_shown_an_object(tmp_path, native):
     cases = [
         (list[Ticket], {"value": [GOOD]}, [TICKET]),
         (Literal["spam", "ham"], {"value": "ham"}, "ham"),
@@ -134,9 +134,8 @@ async def test_a_fallback_is_asked_in_its_own_way(tmp_path):
     assert (bool(first.requests[0].output), second.requests[0].output) == (True, None)
 
 
-@one_backend
 @each_protocol
-async def test_a_schema_that_a_provider_refuses_goes_by_a_tool_from_then_on(tmp_path, anyio_backend, protocol):
+async def test_a_schema_that_a_provider_refuses_goes_by_a_tool_from_then_on(tmp_path, protocol):
     by_tool, native = says(calls=[("final_answer", GOOD)]), says('{"value": 1}')
     replies = refuses(400, "Invalid schema for response_format"), by_tool, by_tool, native
     models = {"m": {"capabilities": {"structuredOutput": True}}}
