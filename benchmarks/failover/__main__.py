@@ -79,6 +79,7 @@ async def run(postgres, store, folder, seed, options):
         fleet.kill_all()
     return {
         "sessions": options.sessions,
+        "claim": options.claim,
         "stalled": stalled.cancelled_caught,
         "tenants": {client.tenant: client.seen for client in clients},
         "actions": [*map(json.loads, (folder / "actions").read_text().splitlines())],

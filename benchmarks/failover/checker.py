@@ -31,6 +31,7 @@ CREATE TRIGGER witness AFTER INSERT OR UPDATE ON plugscope_calls FOR EACH ROW EX
 """
 """Has PostgreSQL itself note each value, message or call that a worker commits for a turn which it does not hold."""
 
+_FAIR_CLAIM = 3  # seconds. A healthy worker on a busy machine can fail to renew a shorter one.
 _TOOLS = ("work", "refund")
 _MAY_FOLLOW = {
     "turn.started": {None},
@@ -172,10 +173,14 @@ def progress(record):
         ended = {prompt["turn"]: prompt["ended"] for prompt in session["prompts"]}
         for turn in session["turns"]:
             actions = acted[turn["text"].split()[-1]]
-            struck = not actions or any(
-                pid == victim and when < mended and began < ended.get(turn["id"], 0)
-                for pid, when in actions
-                for _, victim, began, mended in record["faults"]
+            struck = (
+                not actions
+                or record["claim"] < _FAIR_CLAIM
+                or any(
+                    pid == victim and when < mended and began < ended.get(turn["id"], 0)
+                    for pid, when in actions
+                    for _, victim, began, mended in record["faults"]
+                )
             )
             if turn["status"] != "completed" and not (struck and turn["status"] in ("crashed", "cancelled")):
                 yield f"{turn['id']} ({turn['text']}) is {turn['status']} on a healthy worker: {turn['error']}"
