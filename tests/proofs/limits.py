@@ -564,14 +564,6 @@ async def shell_timeout(folder, seconds):
     await call(folder, "shell", {"command": ":", "timeout": seconds})
 
 
-async def most_at_once(folder, count, tool, input, *tools):
-    """Make so many calls in one reply."""
-    model = Fake([use(tool, input, str(number)) for number in range(count)])
-    async with opened(folder, model.plugin, giving(*tools), config={"permission": "allow"}) as (_, here):
-        await ask(here)
-    return " ".join({result.content for result in results(model.requests[-1].messages) if result.status != "completed"})
-
-
 @limit(40, 2000, "40 at once")
 async def tool_threads(folder, count):
     running, most = set(), []
@@ -593,12 +585,22 @@ async def tool_threads(folder, count):
 @limit(32, 600, "all ran")
 async def shell_calls(folder, count):
     resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
-    return await most_at_once(folder, count, "shell", {"command": "sleep 0.2"}) or ("all ran" if count > 32 else "")
+    async with opened(folder, config={"permission": "allow"}) as (_, here), anyio.create_task_group() as tasks:
+        for _ in range(count):
+            tasks.start_soon(_awaited, here.tool.call("shell", {"command": "sleep 0.2"}))
+    return "all ran" if count > 32 else ""
 
 
-@limit(200, 5000, "200 subagents")
+async def _awaited(effect):
+    await effect
+
+
+@limit(200, 2000, "200 subagents")
 async def subagents(folder, count):
-    return await most_at_once(folder, count, "subagent", {"agent": "general", "prompt": "Go"})
+    model = Fake([use("subagent", {"agent": "general", "prompt": "Go"}, str(number)) for number in range(count)])
+    async with opened(folder, model.plugin) as (_, here):
+        await ask(here)
+    return " ".join({each.content for each in results(model.requests[-1].messages) if each.status != "completed"})
 
 
 @limit(3, 10**6, "3 deep")

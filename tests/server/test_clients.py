@@ -179,7 +179,8 @@ async def test_a_prompt_that_is_queued_on_a_stopping_worker_runs_on_another(tmp_
         assert [request.messages[-1].text for request in model.requests] == ["Second"]
 
 
-async def test_a_suspended_turn_holds_no_slot_and_a_resumed_one_does(tmp_path):
+async def test_a_suspended_turn_holds_no_slot_and_a_resumed_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("plugscope.server.load._FIRST_LOOK_SECONDS", 0.01)
     gate = Gate()
     options = {"ask": "queue", "config": {"permission": {"hold": "ask"}}, "limits": {"runs": 1}}
     async with served(tmp_path, Fake(*[[use("hold")]] * 3).plugin, giving(gate.tool, saying("hi")), **options) as api:
@@ -196,8 +197,11 @@ async def test_a_suspended_turn_holds_no_slot_and_a_resumed_one_does(tmp_path):
         async with api.events() as events:
             await api("session.send", id=ids[0], text="Go")
             await suspended()
-            async with api.raw("/session/prompt", {"id": ids[1], "text": "Go"}):
+            async with api.raw("/session/prompt", prompt := {"id": ids[1], "text": "Go", "key": "k"}):
                 await suspended()
+            async with api.raw("/session/prompt", prompt):  # as a client does that has timed out
+                await anyio.wait_all_tasks_blocked()
+                await until(has_room)
             await until(lambda: api.host.evict(here))  # so nothing waits for either, now that the client has gone
 
             async with api.raw("/session/prompt", {"id": ids[2], "text": "Go"}) as waiting:

@@ -8,6 +8,7 @@ import pytest
 from plugscope.server import DEFAULT_GRANTS
 from plugscope_api import Tool, ToolError
 from tests.agent.sessions.fakes import Fake, agents, results, use
+from tests.postgres import run_sql
 from tests.server.clients import served, types
 from tests.support import giving, saying, until, write
 
@@ -144,6 +145,15 @@ async def test_events_results_and_errors_carry_no_path_of_the_servers(tmp_path, 
     assert (str(tmp_path.parent) in text, "a tenant" in text) == (False, False)
     assert "Cannot open '.../keys.json' for https://example.com/tmp/a" in text
     assert "/usr/share" in text
+
+
+async def test_an_event_that_format_1_stored_loses_its_paths(tmp_path):
+    old = {"type": "session.idle", "location": {"directory": str(tmp_path), "workspace": "ann", "project": "/"}}
+    async with served(tmp_path, store=(store := tmp_path / "store.db"), **END_USER) as api:
+        await api("session.create")
+        run_sql(store, f"UPDATE plugscope_events SET record = '{json.dumps(old)}'")
+        async with api.events(last_event_id=0) as events:
+            assert (await events.until("session.idle"))[0]["location"] == {"workspace": "ann", "name": None}
 
 
 async def test_an_owner_has_only_its_own_sessions_events_and_questions(tmp_path):

@@ -6,7 +6,7 @@ from plugscope.kernel import ConfigRequest, Extension
 from plugscope_api import AUTH_METHODS, TOOLS, Context, Location, SessionOperations
 from plugscope_runtime import acquire, layer
 
-from . import builtins, models, permission, sessions, tools
+from . import builtins, models, permission, queue_depth, sessions, tools
 from .belongings import belongings
 from .builtins.explain import field_sources
 from .builtins.sources.cache import held_by
@@ -23,7 +23,10 @@ def _load_config(request: ConfigRequest) -> Config:
 
 
 AGENT = Extension(
-    layer=sessions.heartbeat | tools.sweeping | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
+    layer=queue_depth.live
+    | sessions.heartbeat
+    | tools.sweeping
+    | layer(models.Tls).build(acquire(models.Tls, lambda tls: None)),
     location_layer=permission.live.then(tools.live).then(models.live).then(sessions.live),
     first=builtins.PRE,
     last=builtins.POST,

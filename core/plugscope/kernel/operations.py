@@ -27,7 +27,7 @@ class Operations:
 
     def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         """Run an operation as work."""
-        return self.work.run(self._dispatch, operation, args, kwargs)
+        return self.work.run(self._dispatch, operation, args, kwargs, name=f"{operation.surface}.{operation.name}")
 
     async def perform_in_round(
         self, caller: Version, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -45,7 +45,7 @@ class Operations:
 
     def use(self, domain: Domain[Any, Any], id: str, fn: Callback) -> Awaitable[Any]:
         """Run a record's callback as work."""
-        return self.work.run(self._use, domain, id, fn)
+        return self.work.run(self._use, domain, id, fn, name=f"{domain.name} {id}")
 
     def _dispatch(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         if (service := self.services.get(operation.protocol)) is not None:

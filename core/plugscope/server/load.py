@@ -12,13 +12,24 @@ from starlette.types import Receive
 
 from plugscope import Host, Location
 from plugscope.kernel import Journal
-from plugscope_api import HostClosed, LocationRef, SessionError, StoreError, Turn, TurnResumed, TurnSuspended
-from plugscope_runtime import Effect, Scope, run
+from plugscope_api import (
+    ConfigError,
+    DuplicateId,
+    HostClosed,
+    LocationRef,
+    SessionError,
+    StoreError,
+    Turn,
+    TurnResumed,
+    TurnSuspended,
+)
+from plugscope_runtime import Effect, Fiber, Scope, run
 from plugscope_runtime.lowlevel import Latch
 
 from .limits import Limits, Quota
 
 _LAST_WORDS_SECONDS = 1  # for the last events to be stored and sent
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 1.0, 30
 _STOPPING = "The server is stopping. Ask another, or this one again later."
 
 
@@ -28,7 +39,6 @@ class _Task:
 
     slot: ExitStack = Factory(ExitStack)
     """Closing it gives back what it has of the limits."""
-    turn_id: str | None = None
     outcome: Result[Any, Exception] | Exception | None = None
     answered: Latch = Factory(Latch)
     news: Latch = Factory(Latch)
@@ -45,7 +55,7 @@ class _Task:
 class Load:
     """What a Server is running. Operations have tasks of their own, so that they outlive their requests.
 
-    A turn has a slot from its prompt until it is suspended or ends, and has one again on the worker that resumes it.
+    A turn has a slot from its prompt until it ends or its session is suspended, and again on a worker that resumes it.
     """
 
     def __init__(self, host: Host[Any], scope: Scope, limits: Limits) -> None:
@@ -60,7 +70,8 @@ class Load:
         self.host = host
         self._served: dict[LocationRef, Location] = {}
         self._scope = scope
-        self._sessions: dict[tuple[LocationRef, str], list[_Task]] = {}
+        self._sessions: dict[tuple[LocationRef, str], tuple[list[_Task], Fiber[None, Any]]] = {}
+        """Those with a slot, and the task that looks whether their session is suspended."""
         self._watching: set[anyio.CancelScope] = set()
         scope.spawn(self._follow_turns, eager=True)
 
@@ -121,7 +132,9 @@ class Load:
         if session_id is None:
             slot.enter_context(self._calls.holding(here.ref, force=True))
         else:
-            self._sessions.setdefault(key := (here.ref, session_id), []).append(task)
+            if (key := (here.ref, session_id)) not in self._sessions:
+                self._sessions[key] = [], self._scope.spawn(self._look_for_suspension, here, session_id)
+            self._sessions[key][0].append(task)
             slot.callback(self._forget, key, task)
         self._scope.spawn(self._work, task, effect, here, eager=True)
         return task
@@ -138,7 +151,6 @@ class Load:
                 task.news.set()
             turn = getattr(value := result.value_or(None), "turn", value)  # a stream has its own
             if here and isinstance(turn, Turn) and turn.status in ("queued", "running"):
-                task.turn_id = turn.id
                 with suppress(SessionError, StoreError, HostClosed):
                     await here.session.wait(turn.session_id, turn.id)
 
@@ -146,28 +158,37 @@ class Load:
         async with self.host.subscribe((TurnSuspended, TurnResumed)) as events:
             async for event in events:
                 if isinstance(event, TurnSuspended):
-                    self._suspended(event.location, event.turn)
+                    self._suspended(event.location, event.session_id)
                 elif isinstance(event, TurnResumed) and (here := self._served.get(event.location)):
-                    self._resumed(here, event.turn)
+                    (slot := ExitStack()).enter_context(self._runs.holding(here.ref, force=True))
+                    waiting = here.session.wait(event.session_id, event.turn.id)
+                    self._start(slot, waiting, here, event.session_id).awaited = False
 
-    def _suspended(self, location: LocationRef, turn: Turn) -> None:
-        # A request that is still waiting does not know its turn, but a session runs its turns in order.
-        tasks = self._sessions.get((location, turn.session_id), [])
-        for task in [each for each in tasks if each.turn_id == turn.id] or [e for e in tasks if not e.turn_id][:1]:
+    async def _look_for_suspension(self, here: Location, session_id: str) -> None:
+        """No event tells of one that came before the request, or that is on another worker."""
+        pause = _FIRST_LOOK_SECONDS
+        while True:
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_LOOK_SECONDS)
+            with suppress(SessionError, StoreError, HostClosed, ConfigError, DuplicateId):
+                if await here.session.turns(session_id, status="suspended", limit=1):
+                    self._suspended(here.ref, session_id)
+
+    def _suspended(self, location: LocationRef, session_id: str) -> None:
+        """Free the slots of a suspended turn, and of the prompts that are queued behind it."""
+        tasks, _ = self._sessions.get((location, session_id), ([], None))
+        for task in [*tasks]:
             task.suspended = True
             task.slot.close()
             task.news.set()
             task.end_if_needless()
 
-    def _resumed(self, here: Location, turn: Turn) -> None:
-        (slot := ExitStack()).enter_context(self._runs.holding(here.ref, force=True))
-        task = self._start(slot, here.session.wait(turn.session_id, turn.id), here, turn.session_id)
-        task.turn_id, task.awaited = turn.id, False
-
     def _forget(self, key: tuple[LocationRef, str], task: _Task) -> None:
-        self._sessions[key].remove(task)
-        if not self._sessions[key]:
+        tasks, looking = self._sessions[key]
+        tasks.remove(task)
+        if not tasks:
             del self._sessions[key]
+            looking.interrupt()
 
     async def _while_connected(self, receive: Receive, fn: Callable[[], Awaitable[Any]]) -> Any:
         async def stop_when_gone() -> None:

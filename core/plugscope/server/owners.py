@@ -43,7 +43,7 @@ class Owned:
         if operation.name in ("permission.reply", "permission.answer"):
             if arguments.get("answer") == "always":
                 raise HTTPException(403, '"always" would answer for every user of the Location. Answer "once".')
-            asked = [each for each in await self._here.permission.list() if each.id == arguments["id"]]
+            asked = [each for each in await self._here.permission.list(owner=self._owner) if each.id == arguments["id"]]
             if not await self.keep(asked):
                 raise UnknownQuestion(f"There is no question {arguments['id']!r}.")
 
