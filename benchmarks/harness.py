@@ -93,6 +93,9 @@ async def kernel(plugins=(), **options):
 async def measure(row: Row) -> Measured:
     """The median of each contender's rounds. A slow peer that cannot be the best is run only once."""
     runners = {"plugscope": row.ours, **row.peers, **row.shown}
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()  # so that no contender's collections go through all the libraries that the others have imported
     trials = {name: await _calibrate(runner) for name, runner in runners.items()}
     samples = {name: [seconds] if seconds > LONG_SECONDS else [] for name, (_, seconds) in trials.items()}
     best = min(trials[name][1] for name in row.peers)

@@ -202,9 +202,9 @@ async def row(url, work, protocol_name):
 
     protocol = PROTOCOLS[protocol_name]
     async with AsyncExitStack() as stack:
-        peers = {"pydantic-ai": await runner(pydantic_ai)}
-        if protocol != "anthropic":
-            peers["openai-agents"] = await runner(openai_agents)
+        peers = {} if protocol == "anthropic" else {"openai-agents": await runner(openai_agents)}
+        if not peers or work.sessions == 1:  # with many sessions it takes twice as long, and most of a minute in all
+            peers["pydantic-ai"] = await runner(pydantic_ai)
         shown = {"httpx2 alone": await runner(httpx2_alone)} if protocol == "openai" else {}
         async with timing(partial(ours, url, protocol), work) as plugscope:
             yield Row(f"{work.name}, {protocol_name}", plugscope, peers, work.target, shown, work.sessions, rounds=3)

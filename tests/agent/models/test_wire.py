@@ -384,3 +384,18 @@ async def test_an_absurd_count_of_tokens_is_a_model_error(tmp_path, anyio_backen
     async with served(tmp_path, protocol, says("Hi", usage=(10**400, 1)), models=priced) as (_, here):
         with pytest.raises(ModelError, match="cannot be read"):
             await ask(here)
+
+
+@one_backend
+async def test_a_plugin_names_a_package_as_config_does(tmp_path):
+    @Plugin.define("test.adds")
+    async def plugin(ctx):
+        chat = "@opencode/ai/providers/openai-compatible"
+        await ctx.provider.transform(lambda providers: providers.update("co", package=chat, base_url=server.url))
+        await ctx.model.transform(lambda models: models.update("co/claude", package="@ai-sdk/anthropic"))
+
+    with Loopback() as server:
+        async with opened(tmp_path, plugin) as (_, here):
+            for model in ("co/m", "co/claude"):
+                await ask(here, model=model)
+    assert [request.path for request in server.requests] == ["/v1/chat/completions", "/v1/messages"]

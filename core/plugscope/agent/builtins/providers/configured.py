@@ -67,6 +67,8 @@ def _override_providers(providers: ProviderEditor) -> None:
             providers.remove(old.id)
         elif (given := config.providers.get(old.id)) is not None:
             providers.update(old.id, **_vendor_fields(old, given) | _provider_fields(old, given, protocols))
+        elif (package := _protocol(old.package, protocols)) != old.package:
+            providers.update(old.id, package=package)
 
 
 def _vendor_fields(old: Provider, given: ProviderConfig) -> dict[str, Any]:
@@ -80,7 +82,7 @@ def _provider_fields(old: Provider, given: ProviderConfig, protocols: Container[
     settings = given.settings
     fields = _given(
         name=given.name,
-        package=_protocol(given.package, protocols) or old.package or "openai-compatible",
+        package=_protocol(given.package or old.package, protocols) or "openai-compatible",
         env=given.env,
         base_url=_text(settings.get("baseURL")),
         api_key=_text(settings.get("apiKey")),
@@ -104,14 +106,16 @@ def _declare_models(models: ModelEditor) -> None:
 
 def _override_models(models: ModelEditor) -> None:
     config, providers = config_of(models), models.read(PROVIDERS)
-    configured = _models_in(config)
+    configured, protocols = _models_in(config), models.read(PROTOCOLS)
     if config.model:
         models.set_default(config.model)
     for old in models.list():
         if old.provider not in providers or is_disabled(config, old.id):
             models.remove(old.id)
         elif old.id in configured:
-            models.update(old.id, **_model_fields(old, configured[old.id], models.read(PROTOCOLS)))
+            models.update(old.id, **_model_fields(old, configured[old.id], protocols))
+        elif (package := _protocol(old.package, protocols)) != old.package:
+            models.update(old.id, package=package)
 
 
 def _models_in(config: Config) -> dict[str, ModelConfig]:
@@ -127,7 +131,7 @@ def _model_fields(old: Model, given: ModelConfig, protocols: Container[str]) -> 
     return _given(
         name=given.name,
         model_id=given.model_id,
-        package=_protocol(given.package, protocols),
+        package=_protocol(given.package or old.package, protocols),
         base_url=_text(given.settings.get("baseURL")),
         api_key=_text(given.settings.get("apiKey")),
         context_limit=given.limit.context or None,
@@ -149,7 +153,7 @@ def _cost(prices: Prices, tiers: Mapping[int, Cost]) -> Cost:
 
 
 def _protocol(package: str | None, protocols: Container[str]) -> str | None:
-    """A package that we do not know keeps its name, which is the id under which a plugin can add it."""
+    """From a package, as config or a plugin names it. One that we do not know keeps its name, for a plugin to add."""
     if not package or package in protocols:
         return package
     name = _short(package)
