@@ -5,6 +5,7 @@ It starts its own PostgreSQL, prints a line of figures for each seed, and fails 
 
 import argparse
 import json
+import signal
 import sys
 import tempfile
 import time
@@ -67,6 +68,7 @@ async def run(postgres, store, folder, seed, options):
                 for _ in range(3):
                     starting.start_soon(fleet.add)
             run_sql(store, WITNESS)
+            stalled.deadline = anyio.current_time() + STALLED_SECONDS
             async with anyio.create_task_group() as background:
                 for client in clients:
                     client.watch(background)
@@ -115,8 +117,9 @@ if __name__ == "__main__":
     parser.add_argument("seeds", type=int, nargs="*", default=[1])
     parser.add_argument("--sessions", type=int, default=500, choices=range(8, 2001), metavar="8..2000")
     parser.add_argument("--rounds", type=int, default=2, help="how many times a worker is stopped, killed and frozen")
-    parser.add_argument("--claim", type=float, default=3, help="Timeouts.claim, by which the faults' lengths go")
+    parser.add_argument("--claim", type=float, default=5, help="Timeouts.claim, by which the faults' lengths go")
     parser.add_argument("--pgbouncer", action="store_true", help="connect through one, in transaction mode")
     parser.add_argument("--plant", choices=PLANTS, help="build a fault into the workers, which breaks this promise")
     parser.add_argument("--keep", metavar="FOLDER", help="leave each run's record and the workers' log there")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no worker or server is left behind
     sys.exit(not main(parser.parse_args()))

@@ -31,7 +31,7 @@ CREATE TRIGGER witness AFTER INSERT OR UPDATE ON plugscope_calls FOR EACH ROW EX
 """
 """Has PostgreSQL itself note each value, message or call that a worker commits for a turn which it does not hold."""
 
-_FAIR_CLAIM = 3  # seconds. A healthy worker on a busy machine can fail to renew a shorter one.
+_FAIR_CLAIM = 5  # seconds. A healthy worker on a busy machine can fail to renew a shorter one.
 _TOOLS = ("work", "refund")
 _MAY_FOLLOW = {
     "turn.started": {None},
