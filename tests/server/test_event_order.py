@@ -76,6 +76,31 @@ async def test_a_session_removed_under_another_workers_turn_leaves_no_event(tmp_
         assert [type for _, type, subject, _ in (await journal.after(0)).entries if subject] == ["session.removed"]
 
 
+async def test_a_host_that_keeps_no_journal_erases_a_removed_sessions_events(tmp_path, shared_store):
+    async with opened(tmp_path, Fake().plugin, store=shared_store) as (host, here):
+        host.journal(here)
+        id = (await here.session.create()).id
+        await here.session.prompt(id, "Private")
+    async with opened(tmp_path, store=shared_store) as (_, here):
+        await here.session.remove(id)
+    assert id not in str(run_sql(shared_store, "SELECT * FROM plugscope_events"))
+
+
+async def test_a_change_made_while_a_tool_runs_elsewhere_follows_its_start(tmp_path, shared_store, slow_to_store):
+    gate = Gate()
+    async with (
+        opened(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool), store=shared_store) as (host, one),
+        opened(tmp_path, store=shared_store) as (other, two),
+    ):
+        journal, _ = host.journal(one), other.journal(two)
+        id = (await one.session.create()).id
+        await one.session.send(id, "Go")
+        await gate.reached.wait()
+        await two.session.note(id, "Mind")
+        assert (await stored(journal))[-3:] == ["step.ended", "call.started", "session.noted"]
+        gate.open.set()
+
+
 async def test_an_operation_is_answered_once_its_events_are_stored(tmp_path, shared_store, slow_to_store):
     async with served(tmp_path, REPORTING, store=shared_store) as one, served(tmp_path, store=shared_store) as two:
         await one("tool.call", tool="report")

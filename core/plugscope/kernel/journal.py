@@ -114,7 +114,7 @@ class Journal:
         page = await self._table.page(self._database, position, subject, types)
         for place, (number, _, _, record) in enumerate(page.entries):
             if record == BARE_GAP:
-                page.entries[place] = (number, Gap.type, None, self._gap(0).record)
+                page.entries[place] = (number, Gap.type, None, _gap(self._location, 0).record)
         return page
 
     def following(self, last: int, position: int, subject: str | None = None) -> AbstractContextManager[Follower]:
@@ -156,7 +156,7 @@ class Journal:
         def entries(fallen: Collection[Fence]) -> list[Entry]:
             kept = [entry for entry, around in batch if not any(fence in fallen for fence in around)]
             lost = missed + len(batch) - len(kept)
-            return [self._gap(lost), *kept] if lost else kept
+            return [_gap(self._location, lost), *kept] if lost else kept
 
         def inserting(rows: list[Rows]) -> list[Statement]:
             fallen = {fence for fence, holds in zip(fences, rows[1][0], strict=True) if not holds}
@@ -172,27 +172,22 @@ class Journal:
 
     def _entry(self, event: Event) -> Entry:
         if isinstance(event, Gap):
-            return self._gap(event.missed)
+            return _gap(self._location, event.missed)
         try:
             entry = Entry(event.type, self._subject_of(event), to_json(event, defects=False))
         except Exception as error:  # such as a tool's progress that holds what is not JSON
-            logger(location=str(self._location), type=event.type).error("an event is not JSON", exception=trace(error))
-            return self._gap(1)
-        if len(entry.record) > MAX_EVENT_BYTES:
-            logger(location=str(self._location), type=event.type).error(
-                f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB"
-            )
-            return self._gap(1)
+            logger(location=str(self._location)).error("an event is not JSON", exception=trace(error))
+            return _gap(self._location, 1)
+        if (size := len(entry.record)) > MAX_EVENT_BYTES:
+            logger(location=str(self._location)).error("an event is too large to store", type=event.type, bytes=size)
+            return _gap(self._location, 1)
         return entry
-
-    def _gap(self, missed: int) -> Entry:
-        return _gap(self._location, missed)
 
 
 class JournaledBus(EventBus):
     """An EventBus that also adds its events to a Journal, from when `keep` is first called."""
 
-    def __init__(self, location: LocationRef, open_journal: Callable[[LocationRef], Journal] | None = None) -> None:
+    def __init__(self, location: LocationRef, open_journal: Callable[[LocationRef], Journal]) -> None:
         super().__init__(location)
         self._open_journal = open_journal
         self.journal: Journal | None = None
@@ -200,7 +195,6 @@ class JournaledBus(EventBus):
     def keep(self) -> Journal:
         """The Location's Journal, in which this worker stores its events from now on."""
         if self.journal is None:
-            assert self._open_journal is not None
             self.journal = self._open_journal(self.location)
         return self.journal
 

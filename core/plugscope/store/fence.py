@@ -42,7 +42,8 @@ def fenced(statement: Statement) -> Fence:
 
     Otherwise the write changes nothing and raises StoreError. The SELECT reads one table, and locks its row until the
     write commits. Blocks nest, and tasks and threads that start in one inherit it. Those that outlive it write freely
-    again, unless the Fence is `lost`: so end the block before giving up the row.
+    again, unless the Fence is `lost`: so end the block before giving up the row. Events that were emitted in it reach
+    a journal only while the row is there, so give it up by `write_and_emit`, which stores them first.
     """
     return Fence(statement)
 

@@ -43,6 +43,7 @@ class _Run:
     trouble: str = "does not answer"
     commit: tuple[int, int] | None = None
     """Its row of `plugscope_commits`, by which a second try learns whether the first was committed."""
+    tries: int = 0
     rows: list[Rows] = field(factory=list)
 
 
@@ -204,8 +205,10 @@ class Postgres:
         # A row, and not the transaction's id: after a crash, PostgreSQL may give that id to another.
         run.commit = run.commit or (int(time.time()), secrets.randbits(63))
         mark = f"INSERT INTO plugscope_commits VALUES {run.commit} ON CONFLICT DO NOTHING"
-        if not await begin(connection, idle=FROZEN_SECONDS, locked=jobs.PATIENCE_SECONDS, first=mark):
+        idle = FROZEN_SECONDS * min(1 + run.tries, 5)  # so that a worker which is only slow gets through
+        if not await begin(connection, idle=idle, locked=jobs.PATIENCE_SECONDS, first=mark):
             return  # the last try was committed, and only its answer was lost
+        run.tries += 1
         if time.time() > run.commit[0] + _COMMITS_KEPT_SECONDS / 2:
             raise StoreUnavailable(f"this process stood still during a write to the store {self._name}")
         run.rows = [await execute(connection, each, prepare=self._prepare) for each in job.statements]
