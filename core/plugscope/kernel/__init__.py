@@ -19,7 +19,8 @@ from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
 from .extension import Extension, FieldSources
 from .graphs import reachable
-from .journal import Journal, JournaledBus, flush_events, forgetting, write_and_emit
+from .journal import Journal, JournaledBus, flush_events, write_and_emit
+from .journal_table import forgetting
 from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest

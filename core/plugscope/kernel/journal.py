@@ -20,7 +20,6 @@ from plugscope_runtime.lowlevel import Latch
 
 from .journal_backlog import Backlog, Gathered
 from .journal_table import BARE_GAP, PAGE, Entry, JournalTable, Page
-from .journal_table import forgetting as forgetting
 from .journal_table import journal_key as journal_key
 from .journal_tail import Follower, Tail
 from .state.events import EventBus
