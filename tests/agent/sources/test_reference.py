@@ -269,3 +269,21 @@ async def test_urls_and_branches_stay_text_and_a_repositorys_attributes_run_noth
             with pytest.raises(ReferenceUnavailable):
                 await here.reference.resolve(str(number))
     assert not tripped.exists()
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_tree_goes_with_the_last_location_that_used_it_or_when_none_has_for_a_month(project, repo, tmp_path):
+    config = naming(lib={"repository": str(repo)}, old={"repository": str(repo), "branch": "main"})
+    async with opened(project, config=config) as (host, here):
+        a, b = [await host.location(project, workspace=name) for name in "ab"]
+        shared, old = await a.reference.resolve("lib"), await here.reference.resolve("old")
+        assert await b.reference.resolve("lib") == shared
+        await host.purge(a)
+        assert shared.exists()
+        await host.purge(b)
+        assert not shared.parent.exists()
+        used = await here.reference.resolve("lib")
+    for path in (*old.parents[1].glob("*"), old, used, *old.parent.glob("users/*")):
+        os.utime(path, (1, 1))
+    async with opened(project):
+        assert (old.parent.exists(), used.exists()) == (False, True)
