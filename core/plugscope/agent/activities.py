@@ -76,6 +76,7 @@ class TurnActivity(Activity):
 
     def conclude(self, telemetry: Telemetry, seconds: float, failure: str | None) -> Attributes:
         about = {"gen_ai.agent.name": self.name or None, "error.type": None if self.suspended else failure}
+        telemetry.rename(self.describe(telemetry).name)
         telemetry.record(_TURNS, seconds, about)
         return {**about, "plugscope.suspended": self.suspended or None}
 

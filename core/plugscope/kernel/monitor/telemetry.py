@@ -87,6 +87,10 @@ class Telemetry:
                 span.add_event("exception", {f"exception.{name}": value for name, value in about.items()})
         span.end()
 
+    def rename(self, name: str) -> None:
+        """Give the current span a name that was not known when it began."""
+        self._trace.get_current_span().update_name(name)
+
     def carrier(self) -> dict[str, str]:
         """The current span's identity, or nothing if there is none."""
         carrier: dict[str, str] = {}
