@@ -29,10 +29,11 @@ PluginState = Literal["active", "degraded", "waiting", "failed", "disabled", "he
 
 @frozen
 class Started:
-    """A plugin that was not serving does now. Its `revision` counts the versions that a Location has tried, from 1."""
+    """A plugin that was not serving does now."""
 
     id: str
     revision: int
+    """Which version it is. A Location counts those that it has tried, from 1."""
 
 
 @frozen
@@ -41,7 +42,9 @@ class Replaced:
 
     id: str
     revision: int
+    """The one that serves now."""
     previous: int
+    """The one that served before."""
 
 
 @frozen
@@ -62,20 +65,22 @@ class Stopped:
 
 @frozen
 class PluginFailure:
-    """Why a `revision` is not serving: the plugin `culprit` failed in `phase`, with `cause`.
-
-    The culprit is the plugin itself, unless it was changing along with one that failed. `file` and `line` are the last
-    place in the culprit's own code that the cause left.
-    """
+    """Why a `revision` is not serving: the plugin `culprit` failed in `phase`, with `cause`."""
 
     id: str
     revision: int
     phase: Phase
+    """The step of starting in which it failed."""
     cause: BaseException
+    """What was raised."""
     cleanup_errors: tuple[BaseException, ...] = ()
+    """What went wrong in closing the version that had failed."""
     file: str | None = None
+    """The last file of the culprit's own code that the cause came through."""
     line: int | None = None
+    """The line in that file."""
     culprit: str = field(default=Factory(lambda self: self.id, takes_self=True), kw_only=True)
+    """The plugin itself, unless it was changing along with one that failed."""
 
     @property
     def traceback(self) -> str:
@@ -102,13 +107,12 @@ class StartFailed(PluginFailure):
 
 @frozen
 class Waiting(PluginFailure):
-    """The plugin uses services that nobody provides. It starts by itself once somebody does.
-
-    `keys` are their names. `serving` is the older revision that goes on meanwhile, if there is one.
-    """
+    """The plugin uses services that nobody provides. It starts by itself once somebody does."""
 
     keys: tuple[str, ...] = field(kw_only=True)
+    """The names of those services."""
     serving: int | None = field(default=None, kw_only=True)
+    """The older revision that goes on meanwhile, if there is one."""
 
     def _headline(self) -> str:
         meanwhile = "it is not serving" if self.serving is None else f"revision {self.serving} is still serving"
@@ -120,6 +124,7 @@ class RolledBack(PluginFailure):
     """The new version failed, or one that was changing along with it did. The old revision is still `serving`."""
 
     serving: int = field(kw_only=True)
+    """The revision that goes on."""
 
     def _headline(self) -> str:
         return f"{self._what('the new version ')}, so revision {self.serving} is still serving."
@@ -130,6 +135,7 @@ class RestoreFailed(PluginFailure):
     """An exclusive plugin's old version was stopped, the new one failed, and the old one would not start again."""
 
     restore: PluginFailure = field(kw_only=True)
+    """Why the old version would not start."""
 
     def _headline(self) -> str:
         return (
@@ -152,27 +158,33 @@ Outcome = Result[Started | Replaced | Unchanged | Stopped, StartFailed | RolledB
 
 @frozen
 class PluginStatus:
-    """How one plugin stands. Every plugin that was found has one, whether or not it was `imported` and is serving.
-
-    `revision` is the one serving, and `failure` is why a newer one is not. `registered` names the records that it edits
-    in each domain, and its `hooks`. `reason` says why it is degraded, disabled, held back or unsupported.
-
-    `provides`, `uses` and `waits_for` name services. `uses` gives each one's provider, or None where there is none.
-    """
+    """How one plugin stands. Every plugin that was found has one, whether or not it was imported and is serving."""
 
     id: str
     source: str
+    """Where it came from, such as its file or its entry point."""
     origin: PluginOrigin
+    """Whether it is built in, was passed as an object, or comes from a file or a package."""
     state: PluginState
+    """It is serving if "active" or "degraded"."""
     imported: bool = True
+    """Whether its code has been run to define it."""
     required: bool = False
+    """Whether it is a guard. See `Plugin.required`."""
     revision: int | None = None
+    """The one that is serving."""
     registered: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    """The ids of the records that it edits, by domain, and under "hooks" the points that it hooks."""
     failure: PluginFailure | None = None
+    """Why its newest version is not serving."""
     reason: str | None = None
+    """Why it is degraded, waiting, disabled, held back or unsupported."""
     provides: tuple[str, ...] = ()
+    """The names of the services that it gives to other plugins."""
     uses: Mapping[str, str | None] = field(factory=dict)
+    """The provider of each service that it uses, or None where there is none."""
     waits_for: tuple[str, ...] = ()
+    """The names of the services without which it cannot start."""
 
 
 @frozen
@@ -191,16 +203,18 @@ class PluginDegraded(Event):
     type = "plugin.degraded"
     id: str
     cause: BaseException
+    """What the task or the transform raised."""
 
 
 @frozen
 class PluginClosed(Event):
-    """A version's scope has closed. `errors` are what went wrong in its cleanup."""
+    """A version's scope has closed."""
 
     type = "plugin.closed"
     id: str
     revision: int
     errors: tuple[BaseException, ...]
+    """What went wrong in its cleanup."""
 
 
 class PluginOperations(Protocol):

@@ -41,13 +41,21 @@ class Plugin(Generic[R_co]):
 
     id: str
     setup: Callable[[Context[Any]], Any] = field(repr=False)
+    """The function that `Plugin.define` decorated."""
     options_type: type[Any] | None = field(default=None, repr=False)
+    """The class that its options are checked against and built as."""
     options: object = field(default=None, repr=SECRET)
+    """Those that `configure` gave it. Config may give others."""
     layer: _OwnLayer[Any, Any, Any] | None = field(default=None, repr=False)
+    """Its own services, or a function from `ctx` to them."""
     required: bool = False
+    """Whether it is a guard: nothing that it could guard runs while it is not serving."""
     exclusive: bool = False
+    """Whether only one version of it can run at a time."""
     host: str | None = None
+    """The plugscope versions that it works with, such as ">=0.1,<1"."""
     provides: _OwnLayer[Any, Any, Any] | None = field(default=None, repr=False)
+    """The services that it gives to other plugins, or a function from `ctx` to them."""
 
     @overload
     @staticmethod
