@@ -139,20 +139,22 @@ Ed = TypeVar("Ed", default=Editor[Rec])
 class Domain(Generic[Rec, Ed]):
     """A kind of record that plugins supply, by transforms. A record is a frozen attrs instance with an `id`.
 
-        PAGES = Domain("page", Page)
-        await ctx.domain(PAGES).transform(lambda pages: pages.add(Page("index")))   # in a plugin
-        await here.domain(PAGES).list()                                             # in the application
-
-    `create` makes the record that an `update` of a missing id starts from. A `guarded` domain decides what is
-    permitted: when a running plugin's transform throws, it keeps its whole last good value. Any other domain goes on
-    changing, with that transform's last good edits in its place.
+    PAGES = Domain("page", Page)
+    await ctx.domain(PAGES).transform(lambda pages: pages.add(Page("index")))   # in a plugin
+    await here.domain(PAGES).list()                                             # in the application
     """
 
     name: str
+    """What status, events and `explain` call it."""
     record: type[Rec]
+    """The class of its records."""
     editor: type[Ed] = Editor  # type: ignore[assignment]
+    """The class of what its transforms are given."""
     create: Callable[[str], Rec] | None = None
+    """Makes the record that an `update` of a missing id starts from."""
     guarded: bool = False
+    """Whether it decides what is permitted. If so, it keeps its whole last good value when a running plugin's transform
+    throws. Any other domain goes on changing, with that transform's last good edits in its place."""
 
 
 def is_callback(value: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import chain
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -14,6 +15,7 @@ from .effects import awaitable, is_pending, name_of
 from .exits import Exit, Failed
 from .failures import Kinds, exit_of, make_defect, make_typed
 from .fiber import Fiber
+from .frames import task_frames
 from .services import Environment, ambient
 from .tasks import Latch, is_cancellation, start_task
 
@@ -48,12 +50,14 @@ class Unwinding:
     A scope has a second pass only if a finalizer is added after it has closed.
     """
 
-    __slots__ = ("_exit", "_scope", "_task", "done", "in_turn")
+    __slots__ = ("_exit", "_scope", "_task", "awaited", "done", "in_turn")
 
     def __init__(self, scope: Scope, exit: Exit[Any, Any]) -> None:
         self.done = Latch()
         self.in_turn: Finalizer | Scope | None = None
         """What is off the scope's stack, and not yet at its end."""
+        self.awaited: Fiber[Any, Any] | None = None
+        """The task that it last waited for: a finalizer's, or one that it has cancelled."""
         self._scope = scope
         self._exit = exit
         scope.closing, scope._exit, scope._unwinding = True, exit, self
@@ -89,6 +93,7 @@ class Unwinding:
                     yield self._finish(newest._unwinding.done.wait())
                 scope._errors += newest._take_errors()
             self.in_turn = None
+        self.awaited = None
         scope._on_closed()
         self.done.set()
 
@@ -116,6 +121,7 @@ class Unwinding:
         # In a task of its own, so that a finalizer that ignores cancellation can be left behind.
         scope = self._scope
         fiber: Fiber[Any, Any] = Fiber(name)
+        self.awaited = fiber
         fiber.start(lambda: rest, eager=True)
         if not await fiber.done.wait_for(scope.deadline):
             scope._overdue(f"finalizer {name}")
@@ -132,6 +138,7 @@ class Unwinding:
             fiber.interrupt()
         with anyio.move_on_after(scope.deadline):
             for fiber in fibers:
+                self.awaited = fiber
                 await fiber.done.wait()
         for fiber in fibers:
             if fiber.exit is None:
@@ -147,6 +154,15 @@ class Unwinding:
         elif error is not self._exit.error:
             make_defect(error)
         self._scope._errors.append(exit_of(error).error or error)
+
+
+def closing_frames(scope: Scope) -> list[FrameType]:
+    """The frames of the task that a closing scope is waiting for, if it is. With a `deadline`, a finalizer is one."""
+    unwinding = scope._unwinding
+    while unwinding is not None and unwinding.in_turn is not None and not isinstance(unwinding.in_turn, Finalizer):
+        unwinding = unwinding.in_turn._unwinding
+    task = unwinding and unwinding.awaited and unwinding.awaited._task
+    return task_frames(getattr(task, "_task", task)) if task else []  # one that is sure to start is wrapped
 
 
 async def _await_each(steps: Iterable[Awaitable[None]]) -> None:

@@ -21,3 +21,8 @@ def suspended_frames(waiting: Any) -> list[FrameType]:
         else:
             break
     return frames[::-1]
+
+
+def task_frames(task: Any) -> list[FrameType]:
+    """Those of an asyncio or trio task. Of one that is running, only the outermost."""
+    return suspended_frames(task.coro if hasattr(task, "coro") else task.get_coro())

@@ -6,18 +6,19 @@
     new managers   Opened
     layers         outline
     environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
-    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio, run_in,
-                   suspended_frames
+    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio, run_in
+    stacks         task_frames, closing_frames
 
 An application needs none of it.
 """
 
+from .closing import closing_frames
 from .contexts import run_in
 from .counted import CountedScope
 from .effects import awaitable, has_plain_yield, is_pending, lazy, name_of, steps
 from .entries import Entry, ScopeMap
 from .failures import waiting
-from .frames import suspended_frames
+from .frames import task_frames
 from .outline import outline
 from .resources import Opened
 from .services import NO_SERVICES, ambient, current_scope, get_ambient, set_ambient
@@ -25,7 +26,7 @@ from .tasks import Latch, cancel_scope, is_being_cancelled, is_interruption, run
 
 __all__ = [
     "NO_SERVICES", "CountedScope", "Entry", "Latch", "Opened", "ScopeMap", "ambient", "awaitable", "cancel_scope",
-    "current_scope", "get_ambient", "has_plain_yield", "is_being_cancelled", "is_interruption", "is_pending", "lazy",
-    "name_of", "outline", "run_in", "running_trio",
-    "set_ambient", "steps", "suspended_frames", "waiting",
+    "closing_frames", "current_scope", "get_ambient", "has_plain_yield", "is_being_cancelled", "is_interruption",
+    "is_pending", "lazy", "name_of", "outline", "run_in", "running_trio",
+    "set_ambient", "steps", "task_frames", "waiting",
 ]  # fmt: skip

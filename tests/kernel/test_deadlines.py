@@ -94,13 +94,13 @@ async def test_an_observer_that_times_out_is_logged_once_and_the_rest_run():
     assert [(log["event"], log["plugin"], log["hook"]) for log in logs] == 2 * [("hook cancelled", "p", "told")]
 
 
-@pytest.mark.parametrize(("work", "ending"), [(4.01, Succeeded), (6.01, Crashed)])
+@pytest.mark.parametrize(("work", "ending"), [(4, Succeeded), (6, Crashed)])
 async def test_time_spent_waiting_for_a_person_does_not_count_and_the_rest_does(work, ending):
     inner = HookPoint("inner", Message)
 
     async def ask(_):
         with waiting_for_person():
-            await anyio.sleep(40.01)
+            await anyio.sleep(40)
 
     @Plugin.define("p")
     async def plugin(ctx):

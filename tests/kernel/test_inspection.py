@@ -114,18 +114,29 @@ async def test_an_old_version_names_the_work_and_the_plugins_that_hold_it():
         later.release.set()
 
 
-async def test_a_cleanup_that_hangs_gives_its_line():
+@pytest.mark.parametrize("what", ["finalizer", "task"])
+async def test_a_cleanup_that_hangs_gives_its_line(what):
     pause = Pause()
+
+    async def stubborn():
+        try:
+            await anyio.Event().wait()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await pause()
 
     @Plugin.define("p")
     async def plugin(ctx):
-        return pause
+        scope = ctx.scope.child("inner", deadline=30)
+        scope.defer(pause) if what == "finalizer" else scope.spawn(stubborn, eager=True)
 
     async with kernel_with(plugin) as (kernel, _), Scope() as scope:
         scope.spawn(kernel.unregister, "p")
         await pause.entered.wait()
         [old] = only(kernel).old_versions
-        assert old.closing and [(work.kind, work.line) for work in old.held_by] == [("cleanup", PAUSED)]
+        [cleanup] = old.held_by
+        assert old.closing and cleanup.kind == "cleanup"
+        assert cleanup.line == PAUSED if what == "finalizer" else cleanup.line.endswith(".stubborn")
         pause.release.set()
 
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from plugscope_api import LocationRef
 from plugscope_api.deadlines import current_activity
-from plugscope_runtime.lowlevel import is_interruption
+from plugscope_runtime.lowlevel import is_interruption, task_frames
 
 from .deadlines import Deadline
-from .frames import Owner, Stack, line_in, task_stack, thread_stack
+from .frames import Owner, Stack, line_in, thread_stack
 from .monitor import Monitor
 from .telemetry import Attributes, Metric, Span, Telemetry
 
@@ -96,7 +96,7 @@ class Activity:
 
     def stack(self) -> Stack:
         """Where it waits."""
-        return thread_stack(self.thread) if self.thread else () if self.task is None else task_stack(self.task)
+        return thread_stack(self.thread) if self.thread else () if self.task is None else task_frames(self.task)
 
     def line(self) -> str | None:
         """The line at which it waits."""

@@ -9,8 +9,6 @@ from traceback import StackSummary
 from types import CodeType, FrameType
 from typing import Any, Protocol, TypeVar
 
-from plugscope_runtime.lowlevel import suspended_frames
-
 F = TypeVar("F", bound=Callable[..., Any])
 Stack = Sequence[FrameType]
 
@@ -40,11 +38,6 @@ def stack_from(frame: FrameType | None) -> Stack:
 def thread_stack(thread: int) -> Stack:
     """What a thread is running now."""
     return stack_from(sys._current_frames().get(thread))
-
-
-def task_stack(task: Any) -> Stack:
-    """Where an asyncio or trio task waits. Of one that is running, only the outermost frame."""
-    return suspended_frames(task.coro if hasattr(task, "coro") else task.get_coro())
 
 
 def way_in(method: F) -> F:

@@ -10,9 +10,10 @@ from typing import Any
 from attrs import frozen
 
 from plugscope_api import LocationInspection, OldVersion, PluginStalled, PluginStatus, RunningWork
+from plugscope_runtime.lowlevel import task_frames
 
 from ..monitor import Activity
-from ..monitor.frames import Stack, entered, is_ours, is_plumbing, line_in, task_stack
+from ..monitor.frames import Stack, entered, is_ours, is_plumbing, line_in
 from ..state.events import EventBus
 from ..state.registry import Registry
 from ..state.version import Version
@@ -92,7 +93,7 @@ class Stall:
 
 
 def _is_on(task: Any, stack: Stack) -> bool:
-    return task is not None and any(frame in stack for frame in task_stack(task)[-1:])
+    return task is not None and any(frame in stack for frame in task_frames(task)[-1:])
 
 
 def _as_tree(activities: Mapping[Activity, None]) -> Iterator[tuple[Activity, RunningWork]]:

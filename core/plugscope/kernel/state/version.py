@@ -24,6 +24,7 @@ from plugscope_runtime.lowlevel import (
     CountedScope,
     Latch,
     ambient,
+    closing_frames,
     is_being_cancelled,
     is_interruption,
     is_pending,
@@ -35,7 +36,7 @@ from plugscope_runtime.lowlevel import (
 
 from ..graphs import reachable
 from ..monitor import Activities, Activity, Untraced
-from ..monitor.frames import way_in
+from ..monitor.frames import Stack, way_in
 from ..sources import Candidate
 from .events import EventBus, Stream
 
@@ -286,7 +287,7 @@ class Version:
         await self._deliver_last_events()
         errors: tuple[BaseException, ...] = ()
         try:
-            with Activity(self.activities, "cleanup", self.id, self):
+            with _Cleanup(self.activities, "cleanup", self.id, self):
                 await self.scope.close(None if cause is None else Crashed(cause))
         except BaseException as error:
             errors = tuple(error.exceptions) if isinstance(error, BaseExceptionGroup) else (error,)
@@ -354,6 +355,12 @@ class Version:
 
     def __repr__(self) -> str:
         return f"<{self.id} revision {self.revision}: {self.state}>"
+
+
+class _Cleanup(Activity):
+    def stack(self) -> Stack:
+        assert isinstance(self.version, Version)
+        return closing_frames(self.version.scope) or super().stack()
 
 
 def with_dependants(versions: Iterable[Version]) -> list[Version]:
