@@ -1,5 +1,6 @@
 """The `plugscope` command. Results go to stdout, problems to stderr, and failure exits non-zero."""
 
+import io
 import logging
 import sys
 
@@ -36,6 +37,8 @@ def main() -> None:
     app = App(name="plugscope", help="Run a project's plugins, tools and agents.", version=__version__)
     for name, summary in COMMANDS.items():
         app.command(f"plugscope.cli.{name}:command", name=name, help=summary)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, where the locale cannot spell a character
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("plugscope").addHandler(Log())
     clean_up_on_signals()
     try:
