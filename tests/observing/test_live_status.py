@@ -56,7 +56,7 @@ async def test_it_shows_a_live_servers_stuck_hook_to_its_operator_alone(tmp_path
                 assert session in row and "acme.guard r1" in row and f"{guard}:7 in plugin.<locals>.check" in row
                 assert "SECRET" not in json.dumps(client.get("/inspect").json())
             monkeypatch.setenv("PLUGSCOPE_TOKEN", "another")
-            with pytest.raises(Failed, match="refused, with 401"):
+            with pytest.raises(Failed, match="refused, with 403"):
                 await show_server(url, watch=True, all=False, json=False)
         finally:
             server.kill()

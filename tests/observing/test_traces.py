@@ -114,9 +114,10 @@ def spanning(otel):
 
     def plain(input, call):
         otel.tracer.start_span("own").end()
+        return "Done"
 
     async def waiting(input, call):
-        plain(input, call)
+        return plain(input, call)
 
     return giving(Tool(name="plain", execute=plain), Tool(name="waiting", execute=waiting))
 
@@ -135,7 +136,7 @@ async def test_a_tools_span_is_a_child_of_its_calls_through_threads_and_subagent
 
 @on_asyncio
 async def test_a_tools_span_is_a_child_of_its_calls_through_code_mode(otel, tmp_path):
-    async with opened(tmp_path, spanning(otel)) as (_, here):
+    async with opened(tmp_path, spanning(otel), config={"codemode": True}) as (_, here):
         for _ in range(2):  # the sandbox may be kept from one script to the next
             await here.tool.call("execute", {"code": "await asyncio.gather(tools.plain(), tools.waiting())"})
     own = otel.spans("own")
@@ -207,7 +208,7 @@ async def test_the_depth_of_the_queue_is_that_of_the_store(otel, tmp_path, share
         return {point.attributes["plugscope.turn.state"]: point.value for point in points} == expected
 
     gate, expected = Gate(), {"running": 1, "queued": 2, "suspended": 1}
-    timeouts = Timeouts(claim=1e6, store=1e6, tool=1e6, idle=1e6)
+    timeouts = Timeouts(claim=1e6)
     async with desk(tmp_path, shared_store, print, giving(gate.tool), timeouts=timeouts) as (_, here):
         await suspended(here, refund(1))
         session = await here.session.create()

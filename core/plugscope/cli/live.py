@@ -90,7 +90,7 @@ def _show(inspection: Data, all: bool) -> None:
         _section(("plugin", "state", "revision", "details"), [_plugin(each) for each in plugins])
         _section(("old version", "revision", "for", "held by"), [*map(_old, here["old_versions"])])
         running = [each for each in here["running"] if each["kind"] != "background" or each["plugin"] not in internal]
-        _section(("running", "for", "session", "plugin", "waits at"), [*map(_work, running)])
+        _section(("running", "for", "session", "plugin", "waits at"), [*map(_work, running, [*running[1:], None])])
         show("" if running else "\nNothing is running.\n")
     if not inspection["locations"]:
         show("No Location is running.")
@@ -121,9 +121,11 @@ def _old(version: Data) -> tuple[object, ...]:
     return version["id"], version["revision"], _age(version["seconds"]), "; ".join(holders[:3]) + more
 
 
-def _work(work: Data) -> tuple[object, ...]:
+def _work(work: Data, following: Data | None) -> tuple[object, ...]:
     plugin = work["plugin"] and f"{work['plugin']} r{work['revision']}"
     line = "a person's answer" if work["waits_for_person"] else work["line"]
+    if following and following["depth"] > work["depth"] and following["line"] == work["line"]:
+        plugin = line = None  # they are those of the work inside it
     return "  " * work["depth"] + _name(work), _age(work["seconds"]), work["ids"].get("session"), plugin, line
 
 

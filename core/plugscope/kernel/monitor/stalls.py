@@ -70,14 +70,17 @@ class StallWatch:
                 blocked += used - before if self._loop.is_runnable() else self._tick
             if blocked >= self._limit and not reported:
                 reported, began = True, time.monotonic() - blocked
-                self._loop.call(partial(_tell, self._report(thread_stack(self._loop.id), blocked), began))
+                self._loop.call(partial(_tell, self._report(self._callback_stack(), blocked), began))
 
     def _is_in_same_call(self) -> bool:
         """Whether a call that the last look found is still going on. If not, the loop is only busy."""
-        found = {frame for frame in thread_stack(self._loop.id) if frame.f_code not in self._beneath}
+        found = {*self._callback_stack()}
         same = not found.isdisjoint(self._staying) and self._loop.is_running()
         self._staying = found
         return same
+
+    def _callback_stack(self) -> Stack:
+        return [frame for frame in thread_stack(self._loop.id) if frame.f_code not in self._beneath]
 
 
 def _tell(ended: Callable[[float], object], began: float) -> None:

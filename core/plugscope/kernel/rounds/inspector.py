@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
@@ -30,9 +30,12 @@ class Inspector:
 
     def inspect(self) -> LocationInspection:
         """The Location as it is now."""
-        holders = (lease.activity for lease in self._registry.gate.leases if lease.activity is not None)
+        running = self._registry.activities.running
+        parents = {each.parent for each in running}
+        telling = [each for each in running if each.kind != "task" or each not in parents]  # what is inside says more
         # A thread keeps its lease after the call that started it has been cancelled.
-        work = dict(_as_tree({**self._registry.activities.running, **dict.fromkeys(holders)}))
+        holders = [lease.activity for lease in self._registry.gate.leases if lease.activity is not None]
+        work = dict(_as_tree({*telling, *holders}))
         old = [self._old(version, work) for version in self._versions() if version.retired_at is not None]
         return LocationInspection(self._events.location, tuple(self._statuses()), tuple(old), tuple(work.values()))
 
@@ -96,10 +99,10 @@ def _is_on(task: Any, stack: Stack) -> bool:
     return task is not None and any(frame in stack for frame in task_frames(task)[-1:])
 
 
-def _as_tree(activities: Mapping[Activity, None]) -> Iterator[tuple[Activity, RunningWork]]:
+def _as_tree(activities: Collection[Activity]) -> Iterator[tuple[Activity, RunningWork]]:
     inside: dict[Activity | None, list[Activity]] = defaultdict(list)
     for each in sorted(activities, key=lambda each: each.since, reverse=True):
-        inside[each.parent if each.parent in activities else None].append(each)
+        inside[next((outer for outer in [*each.chain()][1:] if outer in activities), None)].append(each)
     ahead = [(each, 0) for each in inside[None]]
     while ahead:
         activity, depth = ahead.pop()
