@@ -11,7 +11,6 @@ from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 from opentelemetry.trace import SpanKind, StatusCode
 
 from plugscope import Timeouts
-from plugscope.testing import advance
 from plugscope_api import Cost, HookTimedOut, ModelError, ModelReply, Plugin, Text, Tool, ToolError, Usage
 from tests.agent.sessions.desk import delegating, desk, orders, reaches, refund, suspended
 from tests.agent.sessions.fakes import Fake, Gate, agents, hooking, use
@@ -201,15 +200,14 @@ async def test_they_are_told_when_asked_for_and_keys_still_are_not(otel, tmp_pat
 
 
 @on_asyncio
-async def test_the_depth_of_the_queue_is_that_of_the_store(otel, tmp_path, shared_store):
-    async def depth():
-        await advance(5, threads=False)
+async def test_the_depth_of_the_queue_is_that_of_the_store(otel, tmp_path, shared_store, monkeypatch):
+    def depth():
         points = otel.metrics().get("plugscope.turns", ())
         return {point.attributes["plugscope.turn.state"]: point.value for point in points} == expected
 
     gate, expected = Gate(), {"running": 1, "queued": 2, "suspended": 1}
-    timeouts = Timeouts(claim=1e6)
-    async with desk(tmp_path, shared_store, print, giving(gate.tool), timeouts=timeouts) as (_, here):
+    monkeypatch.setattr("plugscope.agent.queue_depth._EVERY_SECONDS", 0.02)
+    async with desk(tmp_path, shared_store, print, giving(gate.tool)) as (_, here):
         await suspended(here, refund(1))
         session = await here.session.create()
         for _ in range(3):
