@@ -57,7 +57,7 @@ class StallWatch:
         self._staying, self._pinged = set(), False
 
     def _await_answer(self) -> None:
-        blocked, reported, used = 0.0, False, self._loop.cpu_time()
+        blocked, reported, began, used = 0.0, False, time.monotonic(), self._loop.cpu_time()
         while not self._stopped.wait(self._tick):
             before, used = used, self._loop.cpu_time()
             if used - before > self._limit:  # in one tick: a C function has kept the GIL, and so this thread, till now
@@ -65,12 +65,12 @@ class StallWatch:
             elif not self._pinged:
                 return
             elif not self._is_in_same_call():
-                blocked, reported = 0.0, False
+                blocked, reported, began = 0.0, False, time.monotonic() - self._tick
             else:  # a thread that could run is charged only for what the machine gave it
                 blocked += used - before if self._loop.is_runnable() else self._tick
             if blocked >= self._limit and not reported:
-                reported, began = True, time.monotonic() - blocked
-                self._loop.call(partial(_tell, self._report(self._callback_stack(), blocked), began))
+                reported, ended = True, self._report(self._callback_stack(), time.monotonic() - began)
+                self._loop.call(partial(_tell, ended, began))
 
     def _is_in_same_call(self) -> bool:
         """Whether a call that the last look found is still going on. If not, the loop is only busy."""
