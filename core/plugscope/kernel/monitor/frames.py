@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import chain
 from traceback import StackSummary
 from types import CodeType, FrameType
 from typing import Any, Protocol, TypeVar
@@ -55,10 +55,10 @@ def entered(stack: Stack) -> tuple[Any, Stack] | None:
 
 
 def line_in(stack: Stack, version: Owner | None = None) -> str | None:
-    """The innermost line of a plugin's own code; or else of any but plugscope's; or else of plugscope's."""
+    """The innermost line of a plugin's own code; or else the innermost that is not plumbing."""
     told = [frame for frame in stack if not is_plumbing(frame)]
-    own = [frame for frame in told if version and version.wrote(frame.f_code.co_filename)]
-    for frame in own or [*takewhile(lambda frame: not is_ours(frame), told)] or told:
+    own = (frame for frame in told if version and version.wrote(frame.f_code.co_filename))
+    for frame in chain(own, told):
         return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_qualname}"
     return None
 

@@ -35,8 +35,9 @@ class Inspector:
         telling = [each for each in running if each.kind != "task" or each not in parents]  # what is inside says more
         # A thread keeps its lease after the call that started it has been cancelled.
         holders = [lease.activity for lease in self._registry.gate.leases if lease.activity is not None]
-        work = dict(_as_tree({*telling, *holders}))
-        old = [self._old(version, work) for version in self._versions() if version.retired_at is not None]
+        now = monotonic()
+        work = {each: _shown(each, depth, now) for each, depth in _as_tree({*telling, *holders})}
+        old = [self._old(version, work, now) for version in self._versions() if version.retired_at is not None]
         return LocationInspection(self._events.location, tuple(self._statuses()), tuple(old), tuple(work.values()))
 
     def blame(self, stack: Stack, seconds: float) -> Stall | None:
@@ -66,7 +67,7 @@ class Inspector:
                     return version, [each for each in stack if version.defined(each.f_code)]
         return None
 
-    def _old(self, version: Version, work: Mapping[Activity, RunningWork]) -> OldVersion:
+    def _old(self, version: Version, work: Mapping[Activity, RunningWork], now: float) -> OldVersion:
         assert version.retired_at is not None
         if closing := version.state == "closing":
             holders: set[Activity | None] = {each for each in work if each.version is version}
@@ -75,7 +76,7 @@ class Inspector:
             holders = {each.activity for each in leases if version in each.generation.ranks or version in each.versions}
         held_by = tuple(shown for each, shown in work.items() if each in holders)
         used_by = tuple(dict.fromkeys(each.id for each in version.dependants))
-        return OldVersion(version.id, version.revision, monotonic() - version.retired_at, closing, held_by, used_by)
+        return OldVersion(version.id, version.revision, now - version.retired_at, closing, held_by, used_by)
 
 
 @frozen
@@ -99,18 +100,19 @@ def _is_on(task: Any, stack: Stack) -> bool:
     return task is not None and any(frame in stack for frame in task_frames(task)[-1:])
 
 
-def _as_tree(activities: Collection[Activity]) -> Iterator[tuple[Activity, RunningWork]]:
+def _as_tree(activities: Collection[Activity]) -> Iterator[tuple[Activity, int]]:
+    """Each with its depth, oldest first, and followed by those inside it."""
     inside: dict[Activity | None, list[Activity]] = defaultdict(list)
     for each in sorted(activities, key=lambda each: each.since, reverse=True):
         inside[next((outer for outer in [*each.chain()][1:] if outer in activities), None)].append(each)
     ahead = [(each, 0) for each in inside[None]]
     while ahead:
         activity, depth = ahead.pop()
-        yield activity, _shown(activity, depth)
+        yield activity, depth
         ahead += [(each, depth + 1) for each in inside[activity]]
 
 
-def _shown(activity: Activity, depth: int) -> RunningWork:
+def _shown(activity: Activity, depth: int, now: float) -> RunningWork:
     stack = activity.stack()
     version = activity.version or (found[0] if (found := entered(stack)) else None)
     return RunningWork(
@@ -119,7 +121,7 @@ def _shown(activity: Activity, depth: int) -> RunningWork:
         version and version.id,
         version and version.revision,
         activity.all_ids(),
-        monotonic() - activity.since,
+        now - activity.since,
         line_in(stack, version),
         depth,
         activity.people > 0,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextvars import copy_context
 from itertools import count
-from pathlib import Path
 from time import monotonic
 from types import CodeType, CoroutineType, coroutine
 from typing import TYPE_CHECKING, Any, Literal
@@ -106,7 +106,7 @@ class Version:
     """
 
     __slots__ = (  # an instance with this many attributes would have a whole dict of its own
-        "__weakref__", "_background", "_closed", "_context", "_deliveries", "_events", "_log", "_on_closed",
+        "__weakref__", "_background", "_closed", "_context", "_deliveries", "_events", "_home", "_log", "_on_closed",
         "_published", "_timeouts", "activities", "candidate", "crash", "dependants", "depth", "environment", "has_run",
         "has_served", "hooks", "id", "location", "offers", "provided", "providers", "retired_at", "revision", "scope",
         "setup", "state", "transforms", "users", "uses",
@@ -153,6 +153,7 @@ class Version:
         self.users: CountedScope | None = None
         """Counts its users, from the first one on. Most versions never have any."""
 
+        self._home: str | None = None
         self._log: FilteringBoundLogger | None = None
         self._events = events
         self._on_closed = on_closed
@@ -181,7 +182,9 @@ class Version:
 
     def wrote(self, file: str) -> bool:
         """Whether a source file is its plugin's own, or the one that its plugin is defined in."""
-        return (home := self.candidate.home) is not None and Path(file).is_relative_to(home)
+        if self._home is None:  # an inspection asks this of every frame of all work
+            self._home = f"{self.candidate.home}{os.sep}"
+        return f"{file}{os.sep}".startswith(self._home)
 
     def defined(self, code: CodeType) -> bool:
         """Whether a function is its plugin's for certain. An SDK plugin may share its file with the application."""
