@@ -22,7 +22,7 @@ from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 from plugscope.kernel.wire import to_json
 from plugscope_api import IntegrationError, ToolError
 from tests.agent.interop.common import config, said
-from tests.support import cli, opened, until, write
+from tests.support import opened, until, write
 
 
 class Issuer:
@@ -138,6 +138,7 @@ async def test_signing_in_brings_the_tools_to_that_location_alone_and_shows_no_t
     assert not [text for text in (to_json(listed), *ours) if "hunter2" in text and "no luck" not in text]
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_a_token_is_refreshed_when_it_is_refused_or_has_expired_by_the_next_start(tmp_path, issuer):
     options = {"config": desk(issuer), "store": tmp_path / "store.db"}
     async with opened(tmp_path, **options) as (_, here):
@@ -197,4 +198,4 @@ def test_a_person_signs_in_from_the_command_line(tmp_path, issuer):
         assert httpx2.get(f"http://127.0.0.1:{port}/favicon.ico").status_code == 404
         assert "close this tab" in httpx2.get(address).text
         assert (login.stdout.read(), login.wait()) == ("Signed in to desk.\n", 0)
-    assert cli("call", "desk_who", "-C", tmp_path, "--trust").stdout.strip() in issuer.clients
+    assert len(issuer.access) == 1

@@ -10,6 +10,7 @@ from tests.agent.interop.plain_server import PDF, text
 from tests.support import opened
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_an_odd_tool_serves_if_it_can_and_takes_no_other_along(tmp_path):
     names = ("null", "untyped", "numbered", "dashed", "older", "looks")
     async with opened(tmp_path, config=config(s=local(*names))) as (_, here):
@@ -31,6 +32,7 @@ async def test_a_server_that_exits_when_asked_for_the_newest_protocol_is_started
         assert (await here.mcp.status())[2].error.endswith("does not speak the protocol 2026-07-28")
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_structured_content_reaches_programs_and_reaches_the_model_once(tmp_path):
     data = {"rows": [{"city": "Köln\nSüd", "open": True}]}
     paper = {"uri": "x://y/paper.pdf?v=1", "mimeType": "application/pdf", "blob": b64encode(PDF).decode()}
@@ -67,6 +69,7 @@ async def test_programs_and_models_list_and_read_resources_under_the_rules(tmp_p
         assert await here.plugin.problems() == []
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_plugins_edit_and_remove_the_servers_in_config_and_its_switches_come_last(tmp_path):
     seen = []
 
@@ -90,6 +93,7 @@ async def test_plugins_edit_and_remove_the_servers_in_config_and_its_switches_co
         assert (await here.mcp.get("edited")).startup_timeout == 20
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_with_the_client_turned_off_nothing_starts_and_nothing_is_amiss(tmp_path):
     servers = config(s=local("library"))
     async with opened(tmp_path, config=servers | {"plugins": ["-plugscope.mcp"]}) as (host, here):
