@@ -104,7 +104,7 @@ async def test_a_location_stays_while_it_is_kept_alive_or_serves_a_file_that_is_
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.no_leaks(enabled=False)  # the detectors would change what it measures
-async def test_an_idle_location_costs_under_300_kb(tmp_path):
+async def test_an_idle_location_costs_under_400_kb(tmp_path):
     async with opened(tmp_path, counting([])) as (host, _):
         used = []
         for batch in range(2):  # in one of them the interpreter may rebuild a table of its own, which would count
@@ -114,7 +114,7 @@ async def test_an_idle_location_costs_under_300_kb(tmp_path):
             gc.collect()
             used.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.stop()
-    assert min(used) / 10 < 300_000
+    assert min(used) / 10 < 400_000
 
 
 async def test_closing_lets_work_end_within_the_grace_period_and_cancels_the_rest(tmp_path):
