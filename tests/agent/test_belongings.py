@@ -138,6 +138,6 @@ async def test_purging_leaves_nothing_of_a_location_and_takes_nothing_of_another
         assert [path for path, content in files_after.items() if b"acme" in content] == []
         assert files_after.keys() == files.keys()
         assert "acme" not in str(rows_after)
-        steady = rows.keys() - {"plugscope_writers"}
+        steady = rows.keys() - {"plugscope_writers", "plugscope_commits"}  # which are about workers
         assert {name: len(rows_after[name]) for name in steady} == {name: len(rows[name]) for name in steady}
         assert (await acme.session.list(), (await acme.integration.connection("crm")).source) == ([], None)

@@ -11,6 +11,7 @@ import os
 import re
 import resource
 import signal
+import sqlite3
 import sys
 import tempfile
 import time
@@ -239,6 +240,12 @@ async def edited_file(folder, size):
     await call(folder, "edit", {"path": "f", "old": "a", "new": "b", "all": True})
 
 
+@limit(500, 100_000, "500")
+async def patched_files(folder, count):
+    added = "".join(f"*** Add File: f{number}\n+a\n" for number in range(count))
+    await call(folder, "patch", {"patchText": f"*** Begin Patch\n{added}*** End Patch"})
+
+
 @limit(2000, 10 * MIB, "2,?000")
 async def search_pattern(folder, size):
     sized(folder / "f", MIB, filler=b"a" * 99 + b"\n")
@@ -297,6 +304,13 @@ async def model_stream(folder, mebibytes):
     events = [json.dumps(chunk(content="x") | {"padding": "x" * MIB})] * mebibytes
     async with served(folder, "openai-compatible", Raw([*events, chunk("stop")])) as (_, here):
         assert len((await ask(here)).text) == mebibytes
+
+
+@limit("end", "stall", "StreamStalled")
+async def model_silence(folder, then):
+    reply = Raw([chunk(content="x"), *[chunk("stop")] * (then == "end")], then=then)
+    async with served(folder, "openai-compatible", reply, settings={"chunkTimeout": 2000}) as (_, here):
+        await ask(here)
 
 
 @limit(16 * MIB, 1 << 34, "16 MiB")
@@ -714,6 +728,21 @@ async def storage_key(folder, size):
 @limit(16 * MIB - 10, 128 * MIB, "16 MiB")
 async def storage_value(folder, size):
     await store(folder, "k", ["x" * 28] * (size // 32))
+
+
+@limit(25, HOUR, "StoreUnavailable")
+async def store_lock_seconds(folder, seconds):
+    async with opened(folder, store=folder / "store.db") as (_, here), Scope() as scope:
+        other = sqlite3.connect(folder / "store.db", isolation_level=None)
+        scope.defer(other.close)
+        other.execute("BEGIN IMMEDIATE")
+
+        async def unlock():
+            await anyio.sleep(seconds)
+            other.rollback()
+
+        scope.spawn(unlock)
+        await here.session.create()
 
 
 @limit(199, 10**6, "200")

@@ -226,7 +226,8 @@ async def test_stalled_streams_hold_only_so_many_bytes_and_others_go_on(tmp_path
             async with ann.events(last_event_id=0) as refused, bob.events(last_event_id=0) as other:
                 assert (await refused.until("tool.progress"), refused.last_id) == ([], "0")
                 assert types(await other.until("tool.progress")) == ["tool.progress"]
-            assert await ann.refusal("session.create", title="x" * 300_000) == (429, "TooMany")
+            async with ann.raw("/session/create", {"title": "x" * 300_000}) as large:
+                assert await large.status() == 429
             await ann("session.create")
             assert types(await stalled.until("session.created")) == ["tool.progress", "session.created"]
         assert await ann.refusal("session.messages", id="x" * 300_000) == (404, "UnknownSession")

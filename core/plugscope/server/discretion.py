@@ -11,7 +11,7 @@ from plugscope_api import LocationRef
 
 _OURS = ("error", "reason", "source", "resource")
 """The fields whose text the server wrote. What people and models said is never changed."""
-_THEIRS = ("metadata", "input", "output", "caller")
+_THEIRS = ("metadata", "input", "output", "caller", "data")
 _BEFORE, _REST = r"(?<![\w/.~-])", r"""[^\s'"`,;:()\[\]]*"""
 
 

@@ -134,7 +134,7 @@ class Exchange:
         if isinstance(result, Failure):
             return self._error(*operation.failure(result.failure()))
         text = to_json(result.unwrap(), defects=False)
-        return respond(text if operation.name == "tool.call" else self._discreet(text))  # that was asked for whole
+        return respond(text if operation.verb == "call" else self._discreet(text))  # a plugin's own answer stays whole
 
     def _error(self, body: Json, status: int, headers: Mapping[str, str] | None = None) -> Response:
         if self._discretion is not None:
