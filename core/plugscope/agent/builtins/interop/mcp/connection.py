@@ -62,7 +62,7 @@ class Connection:
         try:
             if predecessor is not None:
                 await predecessor.done.wait()
-            delays = chain(RETRY_DELAYS, repeat(None))
+            delays, repeated = chain(RETRY_DELAYS, repeat(None)), False
             while True:
                 began, stored = anyio.current_time(), self._sign_in and await self._sign_in.stored()
                 try:
@@ -71,7 +71,11 @@ class Connection:
                     if self.state == "connected" and anyio.current_time() - began > STEADY:
                         delays = chain(RETRY_DELAYS, repeat(None))
                     if self._sign_in and isinstance(cause_of(error), Unauthorized):
-                        await self._await_sign_in(self._sign_in, stored)
+                        now = await self._sign_in.stored()
+                        # Somebody may have signed in during the attempt. Only once, since a refresh looks the same.
+                        if repeated := not repeated and self.state == "connecting" and now not in (None, stored):
+                            continue
+                        await self._await_sign_in(self._sign_in, now)
                     else:
                         self._fail(reason_of(error))
                         self._on_change(self)
@@ -114,8 +118,7 @@ class Connection:
             why = self.error if isinstance(failure, Lost) else None
             raise kind(why or self._describe(str(failure))) from None
 
-    async def _await_sign_in(self, sign_in: SignIn, before: object) -> None:
-        refused = before and await sign_in.stored()  # the attempt may have refreshed it
+    async def _await_sign_in(self, sign_in: SignIn, refused: object) -> None:
         id, why = self.server.id, f" {sign_in.problem}" if sign_in.problem else ""
         self._fail(
             f"needs somebody to sign in.{why} Run `plugscope login {shlex.quote(id)}`, "

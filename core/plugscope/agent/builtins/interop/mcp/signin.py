@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from contextlib import suppress
 
+from attrs import evolve
+
 from plugscope_api import Context, Credential, IntegrationError, StoreError
 
 from ....models import Models
@@ -40,5 +42,5 @@ class SignIn:
         """A value that changes when somebody signs in, in any process; None if nobody has. It refreshes nothing."""
         with suppress(IntegrationError, StoreError):
             if (connection := await self._credentials.connection(self.id)).source:
-                return connection
+                return evolve(connection, pending=None)
         return None
