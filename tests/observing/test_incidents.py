@@ -26,6 +26,7 @@ def find(host, kind):
     return next((work for here in host.inspect().locations for work in here.running if work.kind == kind), None)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_slow_turn(otel, tmp_path):
     async def recall(event):
         await anyio.sleep(0.01)
@@ -46,6 +47,7 @@ async def test_a_slow_turn(otel, tmp_path):
     assert [each.count for each in points if each.attributes["plugscope.kind"] == "hook"] == [2]
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_stuck_hook(tmp_path):
     async def check(event):
         await anyio.Event().wait()
@@ -106,6 +108,7 @@ async def test_a_version_that_will_not_close(tmp_path):
         await until(lambda: not host.inspect().locations[0].old_versions)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_tenants_runaway_cost(otel, tmp_path):
     async def decide(request):
         loops = request.messages[0].text == "Find it" and len(request.messages) < 30

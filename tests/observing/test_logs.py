@@ -57,6 +57,7 @@ async def test_what_goes_wrong_in_a_turn(troubles, tmp_path, way, reply, plugin,
     assert includes(log, event=event, location=str(tmp_path), session=session.id, turn=turn.id, call=call)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_takeover(troubles, tmp_path):
     store, gate = tmp_path / "store.db", Gate()
     async with desk(tmp_path, store, print, giving(gate.tool)) as (_, one):

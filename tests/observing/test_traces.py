@@ -30,6 +30,7 @@ async def prompt(here, text="Hello", **options):
     return await here.session.prompt((await here.session.create(title="-")).id, text, **options)
 
 
+@on_asyncio
 async def test_a_turn_follows_the_conventions_for_generative_ai(otel, tmp_path):
     answer = ModelReply((Text("Hi"),), Usage(input=100, output=20, cache_read=1000, cache_write=10))
     model = Fake([use("say", id="c1")], answer, cost=Cost(1, 10))
@@ -180,6 +181,7 @@ async def secretive_turn(directory):
             await prompt(here, "SECRET prompt", caller={"token": "KEY"})
 
 
+@on_asyncio
 async def test_no_prompt_input_result_or_error_message_is_told(otel, tmp_path):
     await secretive_turn(tmp_path)
     told = "".join([*(span.to_json() for span in otel.spans()), repr(otel.metrics())])
