@@ -92,7 +92,7 @@ async def rows() -> AsyncIterator[Row]:
             embedded = turns.timing(partial(turns.ours, url, PROTOCOL, cluster.new_store()), work)
             async with on_asyncio(serving(url, cluster.new_store(), work)) as served, on_asyncio(embedded) as peer:
                 name = f"{work.name}, served over HTTP on PostgreSQL"
-                yield Row(name, served, {"the same embedded": peer}, 0.5, units=work.sessions, rounds=3)
+                yield Row(name, served, {"the same embedded": peer}, 0.5, units=work.sessions, rounds=work.rounds)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ class Work:
     def model(self):
         return f"{self.steps}x{self.deltas}x{self.pause}"
 
+    @property
+    def rounds(self):
+        return 2 if self.steps * self.sessions >= 100 else 5
+
     def check(self, deltas, answer):
         assert ("".join(deltas), answer) == (WORD * self.deltas * self.steps, WORD * self.deltas)
 
@@ -203,8 +207,8 @@ async def row(url, work, protocol_name):
     protocol = PROTOCOLS[protocol_name]
     async with AsyncExitStack() as stack:
         peers = {} if protocol == "anthropic" else {"openai-agents": await runner(openai_agents)}
-        if not peers or work.sessions == 1:  # with many sessions it takes twice as long, and most of a minute in all
+        if not peers or work.sessions == 1:  # with many sessions it takes twice as long as the other
             peers["pydantic-ai"] = await runner(pydantic_ai)
         shown = {"httpx2 alone": await runner(httpx2_alone)} if protocol == "openai" else {}
         async with timing(partial(ours, url, protocol), work) as plugscope:
-            yield Row(f"{work.name}, {protocol_name}", plugscope, peers, work.target, shown, work.sessions, rounds=3)
+            yield Row(f"{work.name}, {protocol_name}", plugscope, peers, work.target, shown, work.sessions, work.rounds)
