@@ -67,10 +67,13 @@ class BeforeRequest(AboutModel):
         if self.options != {}:
             require_json("options", self.options)
         # Most hooks leave these two alone, and they can be long.
-        if self.messages != self._checked[0] or self.tools is not self._checked[1]:
+        messages, tools = self._checked
+        if self.tools is not tools:
             require_each("tools", self.tools, ToolSpec)
+            self._checked = messages, tuple(self.tools)
+        if self.messages != messages:
             require_each("messages", self.messages, Message)
-            for message in self.messages if self.messages != self._checked[0] else ():
+            for message in self.messages:
                 require_each("messages[].parts", message.parts, Part)
             self.__attrs_post_init__()
 

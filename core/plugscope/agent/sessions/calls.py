@@ -204,7 +204,7 @@ class ModelCall:
                 result.content,
                 result.images,
                 files=result.files,
-                metadata=result.metadata,
+                metadata={**result.metadata},
             )
             return checked_result(reply) if reply.images or reply.files else reply
         except ToolError as error:
