@@ -7,9 +7,14 @@ from tests.support import giving, opened, saying
 DENY = Rule("say", "*", "deny")
 
 
-async def test_a_fork_goes_its_own_way_and_outlasts_its_source(tmp_path, store):
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # what these try is the SQL
+
+
+async def test_a_fork_goes_its_own_way_and_outlasts_its_source(tmp_path, shared_store):
     model = Fake("1", "2", "other")
-    async with opened(tmp_path, model.plugin, store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, store=shared_store) as (_, here):
         source = await here.session.create(model="fake/two", rules=[DENY], owner="ann", metadata={"k": 1})
         for text in "ab":
             await here.session.prompt(source.id, text)
@@ -27,9 +32,9 @@ async def test_a_fork_goes_its_own_way_and_outlasts_its_source(tmp_path, store):
         assert texts(model.requests[-1].messages) == ["a", "1", "c"]
 
 
-async def test_a_step_is_copied_with_all_its_results_or_not_at_all(tmp_path, store):
+async def test_a_step_is_copied_with_all_its_results_or_not_at_all(tmp_path, shared_store):
     gate, model = Gate(), Fake([use("say", id="1"), use("say", id="2")], [use("say"), use("hold")])
-    async with opened(tmp_path, model.plugin, giving(gate.tool, saying("x")), store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, giving(gate.tool, saying("x")), store=shared_store) as (_, here):
         source = await here.session.create()
         await here.session.send(source.id, "go")
         await gate.reached.wait()
@@ -40,9 +45,9 @@ async def test_a_step_is_copied_with_all_its_results_or_not_at_all(tmp_path, sto
         gate.open.set()
 
 
-async def test_a_fork_has_the_summary_only_if_that_tells_of_nothing_later(tmp_path, store):
+async def test_a_fork_has_the_summary_only_if_that_tells_of_nothing_later(tmp_path, shared_store):
     model = Fake("1", "2", "the summary", "3")
-    async with opened(tmp_path, model.plugin, store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, store=shared_store) as (_, here):
         id = (await here.session.create()).id
         await here.session.prompt(id, "a")
         await here.session.prompt(id, "b")

@@ -8,12 +8,17 @@ from tests.agent.sessions.fakes import Fake, Gate, results, texts, use
 from tests.support import giving, opened, saying, until
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # what these try is the SQL
+
+
 def titles(sessions):
     return [session.title for session in sessions]
 
 
-async def test_sessions_are_listed_by_owner_metadata_and_parent(tmp_path, store):
-    async with opened(tmp_path, Fake().plugin, store=store) as (host, here):
+async def test_sessions_are_listed_by_owner_metadata_and_parent(tmp_path, shared_store):
+    async with opened(tmp_path, Fake().plugin, store=shared_store) as (host, here):
         create, find = here.session.create, here.session.list
         a = await create(title="a", owner="ann", metadata={"via": "mail", "tags": {"x": 1, "y": 2}})
         b = await create(title="b", owner="bob", metadata={"via": "mail", "ticket": 7})
@@ -37,8 +42,8 @@ async def test_sessions_are_listed_by_owner_metadata_and_parent(tmp_path, store)
 
 
 @pytest.mark.parametrize("filter", [{}, {"owner": "ann"}, {"metadata": {"k": 1}}])
-async def test_paging_meets_each_session_once_while_others_come_and_go(tmp_path, store, filter):
-    async with opened(tmp_path, Fake().plugin, store=store) as (_, here):
+async def test_paging_meets_each_session_once_while_others_come_and_go(tmp_path, shared_store, filter):
+    async with opened(tmp_path, Fake().plugin, store=shared_store) as (_, here):
         fields = {"owner": "ann", "metadata": {"k": 1}}
         before = [(await here.session.create(**fields)).id for _ in range(5)]
         seen, after = [], None
@@ -51,9 +56,9 @@ async def test_paging_meets_each_session_once_while_others_come_and_go(tmp_path,
         assert seen == before[::-1]
 
 
-async def test_messages_and_turns_are_filtered_paged_and_timed(tmp_path, store):
+async def test_messages_and_turns_are_filtered_paged_and_timed(tmp_path, shared_store):
     start = datetime.now(UTC)
-    async with opened(tmp_path, Fake("1", SessionError("no"), "3").plugin, store=store) as (_, here):
+    async with opened(tmp_path, Fake("1", SessionError("no"), "3").plugin, store=shared_store) as (_, here):
         id = (await here.session.create()).id
         for text in "abc":
             await here.session.send(id, text)
@@ -76,9 +81,9 @@ async def test_messages_and_turns_are_filtered_paged_and_timed(tmp_path, store):
         assert texts(await messages(id, after=latest[0].number)) == ["d", "done"]
 
 
-async def test_paging_misses_no_message_that_is_stored_out_of_order(tmp_path, store):
+async def test_paging_misses_no_message_that_is_stored_out_of_order(tmp_path, shared_store):
     gate, model = Gate(), Fake([use("hold", id="1"), use("say", id="2")])
-    async with opened(tmp_path, model.plugin, giving(gate.tool, saying("quick")), store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, giving(gate.tool, saying("quick")), store=shared_store) as (_, here):
         id = (await here.session.create()).id
         turn = await here.session.send(id, "go")
 

@@ -12,6 +12,11 @@ from tests.support import giving, opened, saying
 TABLES = [*re.findall(r"CREATE TABLE (\w+)", str(MIGRATIONS.steps)), "plugscope_events", "plugscope_values"]
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # what these try is the SQL
+
+
 @pytest.mark.parametrize("remover", ["the one with a journal", "another"])
 async def test_nothing_of_a_removed_session_stays_anywhere(tmp_path, shared_store, remover):
     delegate = use("subagent", {"agent": "general", "prompt": "SECRET task"})

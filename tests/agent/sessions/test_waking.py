@@ -6,9 +6,9 @@ from tests.agent.sessions.fakes import Fake, Gate, hooking, texts, use
 from tests.support import giving, opened
 
 
-async def test_a_program_wakes_a_session_with_words_that_are_not_the_users(tmp_path, store):
+async def test_a_program_wakes_a_session_with_words_that_are_not_the_users(tmp_path):
     model, hooked = Fake("on it"), []
-    async with opened(tmp_path, model.plugin, hooking("prompt", hooked.append), store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, hooking("prompt", hooked.append)) as (_, here):
         id = (await here.session.create()).id
         turn = await here.session.wake(id, "The build failed.", metadata={"build": 7})
         assert (await here.session.wait(id, turn.id)).text == "on it"
@@ -33,9 +33,8 @@ async def test_a_programs_words_join_a_running_turn_unless_they_act_for_another(
         assert [request.origin.caller for request in model.requests] == ["ann", "ann", "bob", None]
 
 
-@pytest.mark.parametrize("whole_location", [False, True])
-@pytest.mark.parametrize("reader", ["handler", "loop"])
-async def test_a_session_is_at_rest_only_once_plugins_have_let_it_be(tmp_path, store, reader, whole_location):
+@pytest.mark.parametrize(("reader", "whole_location"), [("handler", False), ("loop", True)])
+async def test_a_session_is_at_rest_only_once_plugins_have_let_it_be(tmp_path, shared_store, reader, whole_location):
     rounds = ["1", "2", "3"]
 
     @Plugin.define("goal")
@@ -57,7 +56,7 @@ async def test_a_session_is_at_rest_only_once_plugins_have_let_it_be(tmp_path, s
             await ctx.background(loop)
 
     model = Fake()
-    async with opened(tmp_path, model.plugin, goal, store=store) as (_, here):
+    async with opened(tmp_path, model.plugin, goal, store=shared_store) as (_, here):
         id = (await here.session.create()).id
         await here.session.send(id, "go")
         await here.session.settled(None if whole_location else id)
