@@ -12,6 +12,8 @@ from tests.agent.sessions.fakes import Fake, Gate, use
 from tests.postgres import run_sql
 from tests.support import giving, saying, until, write
 
+pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
 
 def visiting(seen):
     @Plugin.define("test.visits")
@@ -91,8 +93,6 @@ def everything(store, data):
     return rows, files
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.no_leaks(enabled=False)
 async def test_purging_leaves_nothing_of_a_location_and_takes_nothing_of_anothers(tmp_path, shared_store):
     @Plugin.define("test.keeps")
     async def keeps(ctx):

@@ -230,7 +230,8 @@ async def read_line(folder, size):
 
 @limit(3_750_000, 1 << 34, "3.75|3,750")
 async def image(folder, size):
-    sized(folder / "f.png", size, b"\x89PNG\r\n\x1a\n")
+    head = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1"
+    sized(folder / "f.png", size, head, end=b"\0\0\0\0IEND\xaeB`\x82")
     assert (await call(folder, "read", {"path": "f.png"})).images
 
 

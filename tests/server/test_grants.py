@@ -88,8 +88,8 @@ async def test_a_subagent_needs_a_grant_and_is_bound_as_its_parent_is(tmp_path):
         assert "files:read" in results(model.requests[2].messages)[0].content
 
 
-async def test_a_turn_keeps_its_grants_when_an_operator_resumes_it_on_another_worker(tmp_path, shared_store):
-    options = {"store": shared_store, "ask": "queue", "config": {"permission": {"say": "ask"}}}
+async def test_a_turn_keeps_its_grants_when_an_operator_resumes_it_on_another_worker(tmp_path):
+    options = {"store": tmp_path / "store.db", "ask": "queue", "config": {"permission": {"say": "ask"}}}
     plugins = (Fake([use("say")]).plugin, giving(saying("hi")))
     async with served(tmp_path, *plugins, **options, **END_USER) as api, api.events() as events:
         turn = await api("session.send", id=(await api("session.create"))["id"], text="Go")

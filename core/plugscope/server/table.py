@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from types import UnionType
 from typing import Any, Never, Union, get_args, get_origin, get_type_hints
 
@@ -74,6 +74,7 @@ class Operation:
         return Schema({**self.describe_arguments(definitions), "$defs": definitions.records})
 
 
+@cache
 def operations() -> list[Operation]:
     return [
         Operation(surface, method)
