@@ -173,7 +173,10 @@ async def test_a_prompt_that_is_queued_on_a_stopping_worker_runs_on_another(tmp_
             await gate.reached.wait()
             async with leaving.raw("/session/prompt", prompt) as waiting:
                 await until(lambda: run_sql(options["store"], "SELECT count(*) FROM plugscope_turns") == [(2,)])
-                await leaving.app.drain(0)
+                async with anyio.create_task_group() as drains:  # the shorter ends both
+                    drains.start_soon(leaving.app.drain, 3600)
+                    await anyio.wait_all_tasks_blocked()
+                    await leaving.app.drain(0)
                 assert await waiting.status() == 503
         assert (await staying("session.prompt", **prompt))["text"] == "done"
         assert [request.messages[-1].text for request in model.requests] == ["Second"]

@@ -116,16 +116,19 @@ class Load:
     async def drain(self, seconds: float) -> None:
         """Refuse new runs, and give those under way `seconds`. Then end all but the turns, which are the Host's."""
         self.host.draining = True
-        with anyio.move_on_after(seconds):
-            await self._calls.unused()
-            await self.host.drain()
-            with anyio.move_on_after(_LAST_WORDS_SECONDS):  # a turn that is left to another worker keeps its slot
-                await self._runs.unused()
+        if not self._scope.closing:  # in the scope, so that whichever drain ends first ends them all
+            await self._scope.spawn(self._wait_for_runs).done.wait_for(seconds)
         await self._scope.close()
         if self._watching:
             for stop in self._watching:
                 stop.deadline = min(stop.deadline, anyio.current_time() + _LAST_WORDS_SECONDS)
             await anyio.sleep(_LAST_WORDS_SECONDS)
+
+    async def _wait_for_runs(self) -> None:
+        await self._calls.unused()
+        await self.host.drain()
+        with anyio.move_on_after(_LAST_WORDS_SECONDS):  # a turn that is left to another worker keeps its slot
+            await self._runs.unused()
 
     def _start(self, slot: ExitStack, effect: Effect[Any, Any, Any], here: Location, session_id: str | None) -> _Task:
         task = _Task(slot)
