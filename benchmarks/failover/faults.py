@@ -10,7 +10,10 @@ import time
 from contextlib import ExitStack
 
 import anyio
+import psycopg
 from anyio.to_thread import run_sync
+
+from tests.postgres import run_sql
 
 from . import worker
 
@@ -44,6 +47,7 @@ class Fleet:
 
     def __init__(self, postgres, store, folder, *, seed, claim, plant):
         self._postgres = postgres
+        self._store = store
         self._arguments = (folder, store, claim)
         self._actions = folder / "actions"
         self._chance = random.Random(seed)
@@ -121,11 +125,21 @@ class Fleet:
         await self.add()
 
     async def _freeze(self, process, seconds):
+        """Until all its turns have been taken over."""
         port = self._serving.pop(process)
         os.kill(process.pid, signal.SIGSTOP)
-        await anyio.sleep(1.5 * self._claim + seconds / 2)
+        with anyio.move_on_after(_STOP_SECONDS / 2):
+            await anyio.sleep(self._claim + seconds / 4)
+            while await run_sync(self._holds_a_turn, process.pid, abandon_on_cancel=True):
+                await anyio.sleep(0.2)
         os.kill(process.pid, signal.SIGCONT)
         self._serving[process] = port
+
+    def _holds_a_turn(self, pid):
+        try:
+            return run_sql(self._store, f"SELECT 1 FROM plugscope_claims WHERE holder LIKE '% {pid} %'")
+        except psycopg.Error:  # the store has been struck too
+            return True
 
     async def _cut(self, _, seconds):
         for _ in range(3):

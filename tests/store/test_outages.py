@@ -97,6 +97,21 @@ async def test_a_locked_file_is_read_while_a_write_waits(tmp_path):
     assert run_sql(file, "SELECT id FROM chat_rooms") == [("a",)]
 
 
+async def test_one_writes_mistake_fails_no_other_that_is_committed_with_it(tmp_path):
+    async def mistake():
+        with pytest.raises(StoreError, match="missing"):
+            await store.write(("DELETE FROM missing", ()))
+
+    async with database(file := tmp_path / "store.db", ROOMS) as store, anyio.create_task_group() as tasks:
+        with closing(sqlite3.connect(file, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")  # which gathers them
+            tasks.start_soon(store.write, adding("a"))
+            await anyio.wait_all_tasks_blocked()
+            tasks.start_soon(mistake)
+            await anyio.wait_all_tasks_blocked()
+    assert run_sql(file, "SELECT id FROM chat_rooms") == [("a",)]
+
+
 async def test_opening_a_locked_file_can_be_cancelled(tmp_path):
     with closing(sqlite3.connect(file := tmp_path / "store.db", isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")

@@ -161,7 +161,7 @@ class Sqlite:
             if _code(error) == sqlite3.SQLITE_BUSY:
                 return
             for job in group:
-                if len(group) > 1 and not isinstance(error, sqlite3.OperationalError):
+                if len(group) > 1:
                     self._commit([job])  # one job's mistake must not fail the others
                 else:
                     job.result = self._explain(error)
