@@ -18,7 +18,7 @@ from plugscope_api import ConfigError, SessionError, UnknownQuestion
 from plugscope_runtime import Effect, run
 
 from ..agent.grants import GRANTS
-from ..agent.sessions.turns import DETACHED
+from ..agent.sessions import DETACHED
 from .discretion import Discretion
 from .limits import SMALL, Limits
 from .load import Load

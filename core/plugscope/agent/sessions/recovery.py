@@ -56,7 +56,7 @@ class Recovery:
                     await self._open(location_from_key(key))
                 if (ref := self._find(key)) is not None:
                     services = await self._locations.services(ref)
-                    await services[Work].run(services[SessionOperations].queue.sweep)
+                    await services[Work].run(services[SessionOperations].queue.dispatcher.sweep)
         except (ConfigError, DuplicateId, HostClosed, StoreError):  # each is reported to whoever uses the Location
             pass
         except Exception as defect:

@@ -256,11 +256,11 @@ class Sessions:
 
     async def _is_at_rest(self, id: str | None) -> bool:
         if id is None:
-            return not self.queue.running
+            return not self.queue.dispatcher.running
         # An event that comes during the read may set a handler off.
         async with self._services.events.subscribe(SessionEvent) as news:
             family = await self._catalog.family(id)
-        stirring = {*map(session_of, news.rest()), *self.queue.running.values()}
+        stirring = {*map(session_of, news.rest()), *self.queue.dispatcher.running.values()}
         return not any(family.values()) and stirring.isdisjoint(family)
 
     @implementation(SessionError)
@@ -336,7 +336,7 @@ def _build() -> Gen[Sessions, Never, _Needs | Need[Permissions] | Need[Locations
     catalog = Catalog(database, events)
     (yield from need(Permissions)).rules_of = catalog.rules_of
     services = Services(registry, events, tools, models, catalog, TextGenerator(registry, models, database))
-    queue = Turns(database, (yield from need(Heartbeat)), (yield from need(Work)), services)
+    queue = Turns((yield from need(Heartbeat)), (yield from need(Work)), services)
     return Sessions(database, services, queue, (yield from need(Locations)))
 
 
