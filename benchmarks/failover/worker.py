@@ -43,9 +43,10 @@ def agent(log):
         async def work(job: str, call: ToolCall) -> str:
             """Read a value, and after a while store one."""
             note(call.id.split("_")[1], job)
-            some = await ctx.storage.location.scan(limit=1)
-            await anyio.sleep(0.3)
-            await ctx.storage.location.set(f"{call.session_id} {job}", os.getpid())
+            with anyio.CancelScope(shield=True):  # so that only a fence can stop a worker that has been replaced
+                some = await ctx.storage.location.scan(limit=1)
+                await anyio.sleep(0.3)
+                await ctx.storage.location.set(f"{call.session_id} {job}", os.getpid())
             return f"did {job}, and saw {some}"
 
         await ctx.tool.transform(lambda tools: [tools.add(Tool.of(work, name=name)) for name in ("work", "refund")])
