@@ -98,7 +98,7 @@ class Fleet:
 
     async def _busy_worker(self):
         """Where a fault does most harm: one that has just begun a tool, best of all an approved one."""
-        with open(self._actions) as actions, anyio.move_on_after(3):
+        with open(self._actions) as actions, anyio.move_on_after(4 * self._claim):
             actions.seek(0, os.SEEK_END)
             wanted, deadline = ("refund",), time.monotonic() + 1
             while True:

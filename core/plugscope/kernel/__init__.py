@@ -19,7 +19,7 @@ from .config import CONFIG, BaseConfig, PluginEntry, PluginFolder, Wording
 from .explain import hook_sites
 from .extension import Extension, FieldSources
 from .graphs import reachable
-from .journal import Journal, JournaledBus, flush_events, write_and_emit
+from .journal import Journal, JournaledBus, flush_events, join_journal, write_and_emit
 from .journal_table import forgetting
 from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
@@ -114,6 +114,7 @@ __all__ = [
     "import_installed",
     "installed",
     "is_working_copy",
+    "join_journal",
     "known_options",
     "location_from_key",
     "logger",

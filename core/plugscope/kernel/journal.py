@@ -232,6 +232,14 @@ async def flush_events(events: EventBus) -> None:
         await events.journal.flush()
 
 
+async def join_journal(database: Database, events: EventBus) -> None:
+    """Store this worker's events from now on, if the Location has a journal. Call it on taking work over."""
+    if isinstance(events, JournaledBus) and events.journal is None:
+        sql, values = JournalTable(events.location, KEPT, KEPT_BYTES).finding_last()
+        if await database.read(sql, *values):
+            events.keep()
+
+
 async def _write_with_gap(database: Database, location: LocationRef, statements: Sequence[Statement]) -> list[Rows]:
     """For a worker that stores no events. If another does, its readers are told that they have missed some."""
     table = JournalTable(location, KEPT, KEPT_BYTES)
