@@ -29,7 +29,7 @@ PluginState = Literal["active", "degraded", "waiting", "failed", "disabled", "he
 
 @frozen
 class Started:
-    """A plugin that was not serving does now."""
+    """The outcome of a plugin that was not serving, and now is."""
 
     id: str
     revision: int
@@ -38,37 +38,40 @@ class Started:
 
 @frozen
 class Replaced:
-    """A new version serves in place of the `previous` one, because it or one of its providers has changed."""
+    """The outcome of a plugin whose new version serves, because it or one of its providers has changed."""
 
     id: str
     revision: int
-    """The one that serves now."""
+    """The version that serves now."""
     previous: int
-    """The one that served before."""
+    """The version that served before."""
 
 
 @frozen
 class Unchanged:
-    """The version that was serving still does, and nothing was run."""
+    """The outcome of a plugin whose version still serves. Nothing was run."""
 
     id: str
     revision: int
+    """The version that serves."""
 
 
 @frozen
 class Stopped:
-    """The plugin was removed or disabled, and `revision` no longer serves."""
+    """The outcome of a plugin that was removed or disabled."""
 
     id: str
     revision: int
+    """The version that no longer serves."""
 
 
 @frozen
 class PluginFailure:
-    """Why a `revision` is not serving: the plugin `culprit` failed in `phase`, with `cause`."""
+    """The base of the outcomes that say why a version of a plugin is not serving. `print` it for a report."""
 
     id: str
     revision: int
+    """The version that did not start."""
     phase: Phase
     """The step of starting in which it failed."""
     cause: BaseException
@@ -80,7 +83,7 @@ class PluginFailure:
     line: int | None = None
     """The line in that file."""
     culprit: str = field(default=Factory(lambda self: self.id, takes_self=True), kw_only=True)
-    """The plugin itself, unless it was changing along with one that failed."""
+    """The id of the plugin that failed: this one, unless it was changing along with another that did."""
 
     @property
     def traceback(self) -> str:
@@ -102,12 +105,12 @@ class PluginFailure:
 
 @frozen
 class StartFailed(PluginFailure):
-    """The plugin failed, and no version of it serves."""
+    """The outcome of a plugin that failed, and has no version that serves."""
 
 
 @frozen
 class Waiting(PluginFailure):
-    """The plugin uses services that nobody provides. It starts by itself once somebody does."""
+    """The outcome of a plugin that uses services that nobody provides. It starts by itself once somebody does."""
 
     keys: tuple[str, ...] = field(kw_only=True)
     """The names of those services."""
@@ -121,7 +124,10 @@ class Waiting(PluginFailure):
 
 @frozen
 class RolledBack(PluginFailure):
-    """The new version failed, or one that was changing along with it did. The old revision is still `serving`."""
+    """The outcome of a plugin whose old version still serves.
+
+    The new version failed, or a plugin that was changing along with it did.
+    """
 
     serving: int = field(kw_only=True)
     """The revision that goes on."""
@@ -153,7 +159,7 @@ def _summary(error: BaseException) -> str:
 
 
 Outcome = Result[Started | Replaced | Unchanged | Stopped, StartFailed | RolledBack | RestoreFailed | Waiting]
-"""What a round made of one plugin."""
+"""What became of one plugin when the plugins were started or changed: a `Success` or a `Failure`."""
 
 
 @frozen
@@ -164,15 +170,24 @@ class PluginStatus:
     source: str
     """Where it came from, such as its file or its entry point."""
     origin: PluginOrigin
-    """Whether it is built in, was passed as an object, or comes from a file or a package."""
+    """Whether it is built in ("internal"), was passed as an object ("sdk"), or is from a file or a package."""
     state: PluginState
-    """It is serving if "active" or "degraded"."""
+    """How it stands. Only the first two are serving.
+
+    - "active": all is well.
+    - "degraded": one of its tasks or transforms has crashed.
+    - "waiting": it uses a service that nobody provides.
+    - "failed": no version could start.
+    - "disabled": config has turned it off.
+    - "held_back": it runs once the project is trusted.
+    - "unsupported": it is not written in Python.
+    """
     imported: bool = True
     """Whether its code has been run to define it."""
     required: bool = False
     """Whether it is a guard. See `Plugin.required`."""
     revision: int | None = None
-    """The one that is serving."""
+    """The version that is serving, if one is."""
     registered: Mapping[str, tuple[str, ...]] = field(factory=dict)
     """The ids of the records that it edits, by domain, and under "hooks" the points that it hooks."""
     failure: PluginFailure | None = None
@@ -189,11 +204,12 @@ class PluginStatus:
 
 @frozen
 class PluginSettled(Event):
-    """A round started, replaced, stopped or failed to change a plugin."""
+    """A plugin was started, replaced or stopped, or that failed."""
 
     type = "plugin.settled"
     id: str
     outcome: Started | Replaced | Stopped | PluginFailure
+    """What became of it."""
 
 
 @frozen
@@ -208,11 +224,12 @@ class PluginDegraded(Event):
 
 @frozen
 class PluginClosed(Event):
-    """A version's scope has closed."""
+    """A version of a plugin has finished its cleanup."""
 
     type = "plugin.closed"
     id: str
     revision: int
+    """Which version."""
     errors: tuple[BaseException, ...]
     """What went wrong in its cleanup."""
 

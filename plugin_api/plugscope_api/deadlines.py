@@ -20,9 +20,11 @@ class HookTimedOut(PluginDefect):
 class waiting_for_person:
     """A `with` block whose time counts toward no deadline of the hooks and tools around it. It works in threads too.
 
-        async def approve(event: BeforeTool) -> None:
-            with waiting_for_person():
-                await slack.ask(f"May I run {event.tool}?")
+    ```python
+    async def approve(event: BeforeTool) -> None:
+        with waiting_for_person():
+            await slack.ask(f"May I run {event.tool}?")
+    ```
 
     The host's own permission questions are in one already.
     """

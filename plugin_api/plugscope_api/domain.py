@@ -36,7 +36,10 @@ class Edit(NamedTuple):
 
 
 class BaseEditor(Generic[Rec]):
-    """What a transform is given. It is dead once the transform returns. Subclasses add a typed `update`."""
+    """What a transform is given: a domain's records so far, and the ways to change them.
+
+    It cannot be used once the transform has returned. Each subclass adds a typed `update`.
+    """
 
     def __init__(
         self,
@@ -139,9 +142,11 @@ Ed = TypeVar("Ed", default=Editor[Rec])
 class Domain(Generic[Rec, Ed]):
     """A kind of record that plugins supply, by transforms. A record is a frozen attrs instance with an `id`.
 
+    ```python
     PAGES = Domain("page", Page)
     await ctx.domain(PAGES).transform(lambda pages: pages.add(Page("index")))   # in a plugin
     await here.domain(PAGES).list()                                             # in the application
+    ```
     """
 
     name: str
@@ -153,8 +158,11 @@ class Domain(Generic[Rec, Ed]):
     create: Callable[[str], Rec] | None = None
     """Makes the record that an `update` of a missing id starts from."""
     guarded: bool = False
-    """Whether it decides what is permitted. If so, it keeps its whole last good value when a running plugin's transform
-    throws. Any other domain goes on changing, with that transform's last good edits in its place."""
+    """Whether it decides what is permitted, which matters when a serving plugin's transform raises.
+
+    A guarded domain then keeps its whole last good value. Any other goes on changing, with the last good edits of that
+    transform in its place.
+    """
 
 
 def is_callback(value: Any) -> bool:

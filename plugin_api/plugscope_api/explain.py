@@ -24,30 +24,36 @@ class NothingToExplain(LookupError):
 
 @frozen
 class Change:
-    """One thing that a plugin did to a record, with the `fields` that it set.
-
-    `sources` are the config or Markdown files that the values came from, or else the transform's `file:line`.
-    """
+    """One thing that a plugin's transform did to a record."""
 
     verb: Literal["add", "update", "remove", "set_default"]
+    """Which method of the editor it called."""
     plugin: str
+    """The plugin's id."""
     sources: tuple[str, ...]
+    """The config or Markdown files that the values came from, or else the transform's `file:line`."""
     fields: Mapping[str, Any]
+    """The fields that it set, with their values."""
 
 
 @frozen
 class ExplainedRecord:
-    """A record's final `fields`, which are None if it does not exist, and the `changes` that led there, in order.
+    """A record as it now is, and the changes that led there.
 
     Values are JSON data. A secret that is set is `***`, and a function or a class is its name in angle brackets.
     """
 
     domain: str
+    """The name of its domain."""
     id: str
     fields: Mapping[str, Any] | None
+    """Its final fields, or None if it does not exist."""
     is_default: bool
+    """Whether it is the domain's default."""
     changes: tuple[Change, ...]
+    """What plugins did to it, in order."""
     notes: tuple[str, ...] = ()
+    """What else bears on it, such as that a transform is failing."""
 
     def history(self, field: str) -> list[Change]:
         """The changes that set a field since the record was last added or removed. The last one gave its value."""
@@ -62,24 +68,22 @@ class ExplainedRecord:
 
 @frozen
 class HookSite:
-    """One hook at a point.
-
-    `source` is the `file:line` at which `plugin` registered the hook.
-    """
+    """One hook at a point, and who registered it."""
 
     plugin: str
+    """The id of the plugin that registered it."""
     source: str
+    """The `file:line` at which it did."""
 
 
 @frozen
 class ExplainedHook:
-    """The hooks at one point.
-
-    `hooks` are in the order in which they run.
-    """
+    """The hooks at one point."""
 
     name: str
+    """The point's full name."""
     hooks: tuple[HookSite, ...]
+    """In the order in which they run."""
 
 
 class ExplainOperations(Protocol):

@@ -29,13 +29,15 @@ Hook = Callable[[Ev], Eventually[None]]
 class HookPoint(Generic[Ev, E_co]):
     """A place where plugins' hooks run, one after another, on one mutable `event`.
 
-        INCOMING = HookPoint("incoming", Message, errors=(Spam,))
-        await ctx.hook(INCOMING, refuse_spam)                       # in a plugin
-        result = await run(here.fire(INCOMING, Message("hi")))      # in the application: Result[Message, Spam]
+    ```python
+    INCOMING = HookPoint("incoming", Message, errors=(Spam,))
+    await ctx.hook(INCOMING, refuse_spam)                       # in a plugin
+    result = await run(here.fire(INCOMING, Message("hi")))      # in the application: Result[Message, Spam]
+    ```
 
     A hook may refuse the operation by raising one of `errors`. Any other exception is a defect of its plugin, and stops
-    the operation too, unless the point only `observes`: then it is logged, and the other hooks still run. The same
-    goes for a hook that outlasts `Timeouts.hook`.
+    the operation too, unless the point only `observes`: then it is logged, and the other hooks still run. The same goes
+    for a hook that outlasts `Timeouts.hook`.
     """
 
     name: str
@@ -92,6 +94,7 @@ class HookPoint(Generic[Ev, E_co]):
     def __init__(
         self, name: str, event: Any, errors: tuple[Any, ...] = (), observes: bool = False, *, check: Any = None
     ) -> None:
+        """Define a point. Each argument is the field of the same name."""
         if not isinstance(errors, tuple):
             raise TypeError(f"the errors of {name} are a tuple of exception classes, as in `errors=(Spam,)`")
         self.__attrs_init__(name, event, errors, observes, check)

@@ -18,14 +18,17 @@ class RunningWork:
     """One piece of work that has begun and not ended. It holds no prompt, input or result."""
 
     kind: str
-    """The kernel's are "operation", "hook", "subscriber", "background", "task", "round", "setup" and "cleanup". A Host
-    adds "turn", "model" and "tool"."""
+    """What sort of work it is.
+
+    A Kernel has "operation", "hook", "subscriber", "background", "task", "round", "setup" and "cleanup". A Host adds
+    "turn", "model" and "tool".
+    """
     name: str
-    """That of the operation, hook point, event, function, plugin, agent, model or tool."""
+    """The name of the operation, hook point, event, function, plugin, agent, model or tool."""
     plugin: str | None
     """The plugin whose code it is, or is waiting in."""
     revision: int | None
-    """That plugin's."""
+    """That plugin's version."""
     ids: Mapping[str, str]
     """What to search a log by. In a Host: `session`, `turn` and `call`, as far as it is part of one."""
     seconds: float
@@ -46,6 +49,7 @@ class OldVersion:
 
     id: str
     revision: int
+    """Which version it is."""
     seconds: float
     """How long ago it ceased to serve."""
     closing: bool
@@ -61,9 +65,11 @@ class LocationInspection:
     """One running Location."""
 
     location: LocationRef
+    """Which Location it is."""
     plugins: tuple[PluginStatus, ...]
     """As `plugin.list()` gives them. Their `provides` and `uses` are the services between them."""
     old_versions: tuple[OldVersion, ...]
+    """The versions of plugins that no longer serve, and have not closed."""
     running: tuple[RunningWork, ...]
     """Oldest first, each followed by the work inside it."""
 
@@ -86,6 +92,7 @@ class PluginStalled(Event):
     type = "plugin.stalled"
     id: str
     revision: int
+    """The version that blocked."""
     callback: str
     """The name of the plugin's function that the loop called."""
     line: str
@@ -93,4 +100,4 @@ class PluginStalled(Event):
     seconds: float
     """How long it had been blocking when it was noticed."""
     ids: Mapping[str, str]
-    """Those of the work that called it. See `RunningWork.ids`."""
+    """The ids of the work that called it. See `RunningWork.ids`."""

@@ -32,11 +32,15 @@ if TYPE_CHECKING:
 
 @frozen
 class Plugin(Generic[R_co]):
-    """A definition of a plugin, which does nothing until a Kernel or a Host runs it. It requires their services `R`.
+    """The definition of a plugin, which does nothing until a Kernel or a Host runs it.
 
+    ```python
     @Plugin.define("acme.filter", required=True)
     async def plugin(ctx: BaseContext) -> None:
         await ctx.hook(INCOMING, refuse_spam)
+    ```
+
+    `R` is the services that it requires of the application. See `Kernel.using`.
     """
 
     id: str
@@ -45,11 +49,11 @@ class Plugin(Generic[R_co]):
     options_type: type[Any] | None = field(default=None, repr=False)
     """The class that its options are checked against and built as."""
     options: object = field(default=None, repr=SECRET)
-    """Those that `configure` gave it. Config may give others."""
+    """The options that `configure` gave it. Config may give others."""
     layer: _OwnLayer[Any, Any, Any] | None = field(default=None, repr=False)
     """Its own services, or a function from `ctx` to them."""
     required: bool = False
-    """Whether it is a guard: nothing that it could guard runs while it is not serving."""
+    """Whether it is a guard: no config disables it, and nothing that it could guard runs while it is not serving."""
     exclusive: bool = False
     """Whether only one version of it can run at a time."""
     host: str | None = None
@@ -128,14 +132,20 @@ class Plugin(Generic[R_co]):
         exclusive: bool = False,
         host: str | None = None,
     ) -> Decorator[Any, Any, Any]:
-        """Decorate a setup function: a generator function, or an async one, which may return a cleanup.
+        """A decorator that makes a Plugin of a setup function.
 
-        options:    a class that the plugin's options are checked against and built as, before setup.
-        layer:      the plugin's own services, or a function from `ctx` to them. `uses(Key)` is another plugin's.
-        provides:   the services that it gives to other plugins, or a function from `ctx` to them. They see `layer`.
-        required:   no selector disables the plugin, and nothing that it could guard runs while it is not serving.
-        exclusive:  only one version can run at a time, so the old one stops before the new one starts.
-        host:       the plugscope versions that it works with, such as ">=0.1,<1".
+        Setup takes the `ctx`. It is a generator function, or an async one, which may return a cleanup.
+
+        - `id`: its name in config, status and logs. It has no spaces, no `*` and no leading `-`.
+        - `options`: a class that its options are checked against and built as, before setup. Without one, `ctx.options`
+          is a mapping.
+        - `layer`: its own services, as a Layer or a function from `ctx` to one. `uses(Key)` is another plugin's
+          service.
+        - `provides`: the services that it gives to other plugins, in the same forms. They can use those of `layer`.
+        - `required`: it is a guard. No config disables it. While it is not serving, tool calls are `Blocked`, and
+          prompts, hooks, `use` and RPC are refused.
+        - `exclusive`: only one version can run at a time, so the old one stops before the new one starts.
+        - `host`: the plugscope versions that it works with, such as ">=0.1,<1".
         """
         if not isinstance(id, str):
             raise TypeError('Plugin.define takes an id first: write `@Plugin.define("my.plugin")`')

@@ -35,51 +35,58 @@ JsonSchema = Mapping[str, Any]
 
 
 class RpcError(Exception):
-    """One of a method's named errors. A handler raises it; `data` must match the schema given for that `name`."""
+    """An error of a call between plugins. A handler raises it for one of its Method's `errors`."""
 
     def __init__(self, name: str, data: Any = None) -> None:
+        """Make the error that a Method lists under `name`."""
         super().__init__(name)
         self.name = name
+        """Its key in the Method's `errors`."""
         self.data = data
+        """Its details, which must match the schema under that key."""
 
 
 class RpcUnavailable(RpcError):
-    """Nothing serves this definition or method now."""
+    """Nothing serves this definition or method now, or a `required` plugin is not serving."""
 
 
 class RpcInvalid(RpcError):
-    """An input, an output or an error does not match its schema."""
+    """An input, an output, a signal or an error does not match its schema, or the error was not declared."""
 
 
 @frozen
 class RpcCall:
-    """One call, as its handler sees it.
-
-    `scope` closes when the handler returns.
-    """
+    """One call, as its handler sees it."""
 
     caller: Any
+    """The JSON value by which the client said who is calling."""
     scope: Scope
+    """Closes when the handler returns."""
 
 
 @frozen
 class RpcEvent(Event):
-    """The event of a server emitting one of its Signals."""
+    """A plugin has emitted one of the Signals of an Rpc that it serves."""
 
     type = "rpc.event"
     rpc: str
+    """The Rpc's id."""
     name: str
+    """The Signal's name."""
     data: Any
+    """Its data, as JSON."""
 
 
 class Rpc:
     """The definition of some calls between plugins.
 
-        class Calc(Rpc, id="calc"):
-            double = Method(int, int)
+    ```python
+    class Calc(Rpc, id="calc"):
+        double = Method(int, int)
 
-        await ctx.rpc.register(Calc, Calc.double.by(lambda n, call: 2 * n))
-        assert await here.rpc.client(Calc).double(2) == 4
+    await ctx.rpc.register(Calc, Calc.double.by(lambda n, call: 2 * n))
+    assert await here.rpc.client(Calc).double(2) == 4
+    ```
 
     Subclass it, with `id=`, and list Methods and Signals. An instance, from `rpc.client(...)`, is a typed client.
     """
@@ -109,24 +116,30 @@ class Handled:
 
     def __init__(self, method: Method[Any, Any], handler: _Handler[Any, Any]) -> None:
         self.method = method
+        """The Method."""
         self.handler = handler
+        """A function `(input, call)` that gives the output."""
 
 
 class Method(_Member, Generic[In, Out]):
-    """One call of an Rpc.
-
-    Each schema is a type or a JSON Schema. An error that carries no data has the schema None.
-    """
+    """One call of an Rpc. On a client, `await client.name(input)` makes the call."""
 
     def __init__(
         self, input: type[In] | JsonSchema, output: type[Out] | JsonSchema, *, errors: Mapping[str, Any] | None = None
     ) -> None:
+        """Declare a method. Each schema is a type or a JSON Schema."""
         self.input = input
+        """The schema of its one argument."""
         self.output = output
+        """The schema of its result."""
         self.errors = errors or {}
+        """The schema of each error's data, by name. It is None for an error that has no data."""
 
     def by(self, handler: _Handler[In, Out]) -> Handled:
-        """Pair the method with its handler, for `ctx.rpc.register`. A plain handler runs in place."""
+        """Pair the method with its handler `(input, call)`, for `ctx.rpc.register`.
+
+        The handler is a plain, async or generator function. A plain one runs on the event loop, so it must not block.
+        """
         return Handled(self, handler)
 
     @overload
@@ -140,10 +153,12 @@ class Method(_Member, Generic[In, Out]):
 
 
 class Signal(_Member, Generic[Data]):
-    """An event of a definition. On a client, calling it subscribes."""
+    """An event of an Rpc. On a client, `await client.name()` gives a stream of its data."""
 
     def __init__(self, data: type[Data] | JsonSchema) -> None:
+        """Declare a signal."""
         self.data = data
+        """The schema of what it carries: a type or a JSON Schema."""
 
     @overload
     def __get__(self, client: None, owner: object) -> Self: ...
@@ -202,16 +217,18 @@ RPCS: Domain[Served] = Domain("rpc", Served)
 
 @frozen
 class RpcDescription:
-    """The JSON Schemas of each method's `input`, `output` and `errors`, and of each event's data."""
+    """An Rpc that is being served, as `rpc.list()` describes it."""
 
     id: str
     methods: Mapping[str, Mapping[str, Any]]
+    """The JSON Schemas of each method's `input`, `output` and `errors`, by its name."""
     events: Mapping[str, JsonSchema]
+    """The JSON Schema of each Signal's data, by its name."""
 
 
 @frozen
 class RpcServer:
-    """A registered definition."""
+    """What `ctx.rpc.register` returns: the plugin's handle on an Rpc that it serves."""
 
     _rpcs: Rpcs
     _served: Served

@@ -29,7 +29,9 @@ class _Secret:
 SECRET: Any = _Secret()
 """The mark of a secret field, in an attrs class, a dataclass or a pydantic model.
 
-    token: str = field(repr=SECRET)
+```python
+token: str = field(repr=SECRET)
+```
 
 Python code can read the field. No `repr`, listing or event shows it, and it is left out of a tool's output on the way
 to a model, an HTTP or MCP client or the terminal.

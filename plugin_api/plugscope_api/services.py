@@ -51,9 +51,11 @@ def uses(key: type[S] | Callable[..., S], /, *, default: Layer[Need[S], E, R]) -
 def uses(key: Any, /, *, default: Layer[Any, Any, Any] | None = None) -> Layer[Any, Any, Any]:
     """The Layer of a service that another plugin `provides`.
 
-        @Plugin.define("acme.notes", layer=uses(Db))
-        async def notes(ctx: BaseContext) -> None:
-            await ctx.service(Db).migrate()
+    ```python
+    @Plugin.define("acme.notes", layer=uses(Db))
+    async def notes(ctx: BaseContext) -> None:
+        await ctx.service(Db).migrate()
+    ```
 
     The plugin starts after its provider, is replaced along with it, and waits while there is none. With a `default`, it
     builds that instead of waiting.

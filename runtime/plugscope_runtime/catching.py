@@ -29,7 +29,10 @@ X6 = TypeVar("X6", bound=Exception)
 
 
 class Catch(Generic[X]):
-    """Some kinds of error, as `catch` names them. It handles their typed failures; defects of the same class pass."""
+    """What `catch` returns: the ways to handle or declare some kinds of error.
+
+    It handles only typed failures. A defect of the same class passes through.
+    """
 
     __slots__ = ("_kinds",)
 
@@ -41,7 +44,7 @@ class Catch(Generic[X]):
     @overload
     def __call__(self, effect: Effect[A, X | E, R], /) -> Effect[Result[A, X], E, R]: ...
     def __call__(self, effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
-        """Have the failure as a value."""
+        """Run `effect`, and give a `Result`: its value, or its failure of these kinds."""
         return lazy(self._attempt, effect)
 
     def _attempt(self, effect: Effect[A, Any, Any]) -> Generator[Any, Any, Result[A, Any]]:
@@ -72,7 +75,7 @@ class Catch(Generic[X]):
         self, effect: Effect[A, X | E, R], handler: Callable[[X], Effect[B, E2, R2]], /
     ) -> Effect[A | B, E | E2, R | R2]: ...
     def recover(self, effect: Effect[Any, Any, Any], handler: Callable[[X], Any], /) -> Effect[Any, Any, Any]:
-        """On the failure, run the effect that `handler` makes of it."""
+        """Run `effect`, and if it fails with one of these kinds, run the effect `handler(error)`."""
         return lazy(self._recover, effect, handler)
 
     def _recover(self, effect: Effect[Any, Any, Any], handler: Callable[[X], Any]) -> Generator[Any, Any, Any]:
@@ -86,7 +89,7 @@ class Catch(Generic[X]):
     @overload
     def map(self, effect: Effect[A, X | E, R], fn: Callable[[X], X2], /) -> Effect[A, E | X2, R]: ...
     def map(self, effect: Effect[Any, Any, Any], fn: Callable[[X], Exception], /) -> Effect[Any, Any, Any]:
-        """On the failure, fail with the error that `fn` makes of it, which has the first as its cause."""
+        """Run `effect`, and if it fails with one of these kinds, fail with `fn(error)`, whose cause is `error`."""
 
         def replace(error: X) -> Effect[Never, Exception, Never]:
             failing = fail(new := fn(error))
@@ -97,7 +100,7 @@ class Catch(Generic[X]):
         return lazy(self._recover, effect, replace)
 
     def wait(self, awaitable: Awaitable[A], /) -> Effect[A, X, Never]:
-        """Await native async code, and declare this kind of exception from it as a typed failure."""
+        """Await ordinary async code, whose exceptions of these kinds become typed failures."""
         return lazy(waiting, awaitable, self._kinds)
 
     @overload
@@ -109,7 +112,7 @@ class Catch(Generic[X]):
         return lazy(calling, partial(fn, *args, **kwargs), self._kinds)
 
     def enter(self, make_manager: Callable[[], Manager[A]], /) -> Effect[A, X, Scope]:
-        """Like `enter`, and this kind of exception from the manager is a typed failure.
+        """As the function `enter`, but the manager's exceptions of these kinds become typed failures.
 
         On the way in, it is this effect that fails. On the way out, it is the one that closes the Scope.
         """
@@ -134,8 +137,10 @@ def catch(
 def catch(kind: type[Exception], /, *more: type[Exception]) -> Catch[Any]:
     """Name up to six kinds of error, in order to handle them or to declare them.
 
-        catch(NotFound).recover(price("tea"), lambda error: succeed(0))
-        catch(OSError).call(path.read_text)
+    ```python
+    catch(NotFound).recover(price("tea"), lambda error: succeed(0))
+    catch(OSError).call(path.read_text)
+    ```
 
     See `Catch` for all that can follow.
     """

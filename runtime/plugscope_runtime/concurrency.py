@@ -133,6 +133,11 @@ def gather(*effects: Any, limit: int | None = None) -> _Any:
     """Run effects concurrently, at most `limit` at a time, and give their values in order.
 
     An iterable of effects gives a list, and two to six effects a tuple. The first failure cancels the rest.
+
+    ```python
+    prices = yield from gather([price(item) for item in items], limit=8)
+    user, orders = yield from gather(get_user(id), get_orders(id))
+    ```
     """
     if limit is not None and limit < 1:
         raise ValueError(f"gather needs a limit of at least 1, or None, not {limit}")
@@ -229,9 +234,14 @@ def retry(
     max_delay: float = 30,
     jitter: float = 0.25,
 ) -> Effect[A, E, R]:
-    """Run `effect` again after a typed failure that `when` accepts, releasing what the failed attempt acquired.
+    """Run `effect` again after a typed failure, and release what each failed attempt acquired.
 
-    The pause starts at `delay` seconds and doubles up to `max_delay`, less a random part of at most `jitter` of it.
+    ```python
+    page = yield from retry(fetch(url), attempts=5, when=lambda error: error.status >= 500)
+    ```
+
+    It runs at most `attempts` times in all, and only after the failures that `when` accepts, by default all. The pause
+    starts at `delay` seconds and doubles up to `max_delay`. Each is shortened by a random share of up to `jitter`.
     """
     if attempts < 1 or min(delay, max_delay) < 0 or not 0 <= jitter <= 1:
         raise ValueError("retry needs at least 1 attempt, delays of 0 or more, and a jitter from 0 to 1")

@@ -22,11 +22,13 @@ from .tasks import Latch, cancel_scope
 class CountedScope(Scope):
     """A Scope that counts its users, and closes when it has been retired and the last of them lets go.
 
-        version = CountedScope("v1", parent=scope)
-        version.defer(client.close)
-        version.hold()      # work begins
-        version.retire()    # a newer version serves from now on
-        version.release()   # the work ends, and the client is closed
+    ```python
+    version = CountedScope("v1", parent=scope)
+    version.defer(client.close)
+    version.hold()      # work begins
+    version.retire()    # a newer version serves from now on
+    version.release()   # the work ends, and the client is closed
+    ```
 
     Nobody is waiting for such a close, so each of its errors is a crash: it goes to `on_crash`, or else to the parent.
     With neither, it is kept for `wait_closed` or `close` to raise.

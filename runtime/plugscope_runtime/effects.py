@@ -36,7 +36,7 @@ _Nothing = tuple[bytes] | tuple[range]
 
 
 class Op(_Slots[tuple[E_co], tuple[R_co]], Generic[E_co, R_co]):
-    """Carries an effect's errors and requirements in a generator's yield type. Never instantiated."""
+    """The type that an effect's generator yields, which carries its errors and requirements. It has no instances."""
 
 
 Gen = TypeAliasType("Gen", Generator[Op[E, R], Any, A], type_params=(A, E, R))
@@ -46,7 +46,11 @@ Gen = TypeAliasType("Gen", Generator[Op[E, R], Any, A], type_params=(A, E, R))
 class Effect(Generic[A_co, E_co, R_co]):
     """A call that has not happened yet: it gives an `A`, may fail with an `E`, and requires `R`.
 
-    `yield from` it inside another effect, or `await` it once it requires nothing. Each time runs it afresh.
+    `R` is a union of `Need[Service]` and `Scope`, or `Never` if it requires nothing.
+
+    Inside another effect, `yield from` it. Once it requires nothing, async code can `await` it, which raises its error,
+    or pass it to `run`, which returns the error. Each time runs it afresh. mypy's `unused-awaitable` catches one that
+    is never run.
     """
 
     __slots__ = ("_args", "_fn", "_kwargs")
@@ -92,14 +96,17 @@ def effect(fn: Callable[P, Generator[_Slots[tuple[E], _Nothing], Any, A]]) -> Ca
 @overload
 def effect(fn: Callable[P, Generator[Op[E, R], Any, A]]) -> Callable[P, Effect[A, E, R]]: ...
 def effect(fn: Callable[P, Generator[Any, Any, Any]]) -> Callable[P, Effect[Any, Any, Any]]:
-    """Make calling a generator function return an Effect.
+    """A decorator that makes calling a generator function return an Effect.
 
-        @effect
-        def price(item: str) -> Gen[int, NotFound, Need[Db]]:
-            db = yield from need(Db)
-            return (yield from db.price(item))
+    ```python
+    @effect
+    def price(item: str) -> Gen[int, NotFound, Need[Db]]:
+        db = yield from need(Db)
+        return (yield from db.price(item))
+    ```
 
-    Its annotation is `Gen[value, errors, requirements]`, and a type checker holds its body to that.
+    Annotate it with `Gen[value, errors, requirements]`, and a type checker holds its body to that. For mypy, a function
+    that is generic in its errors must be generic in its requirements too.
     """
     if iscoroutinefunction(fn) or isasyncgenfunction(fn):
         raise TypeError(f"@effect takes a generator function: write `def {name_of(fn)}`, and `yield from wait(...)`")

@@ -83,12 +83,14 @@ class Entry(CountedScope, Generic[V]):
 class ScopeMap(Generic[K, V]):
     """An `Entry` for each key, built when it is first held, and closed when it is evicted or `parent` closes.
 
-        clients = ScopeMap(scope, lambda key, scope: scope.enter(Client(key)), idle=300)
-        entry = await clients.hold("acme")
-        try:
-            await entry.value.get("/")
-        finally:
-            entry.release()
+    ```python
+    clients = ScopeMap(scope, lambda key, scope: scope.enter(Client(key)), idle=300)
+    entry = await clients.hold("acme")
+    try:
+        await entry.value.get("/")
+    finally:
+        entry.release()
+    ```
 
     `build(key, scope)` puts what it acquires in `scope`. It sees the ContextVars that were set where the map was made,
     whoever asks. It does not begin while an earlier entry for its key is closing.

@@ -12,9 +12,10 @@ E_co = TypeVar("E_co", covariant=True)
 
 @frozen
 class Succeeded(Generic[A_co]):
-    """It gave a value."""
+    """The Exit of work that gave a value."""
 
     value: A_co
+    """What it gave."""
 
     @property
     def error(self) -> None:
@@ -24,23 +25,26 @@ class Succeeded(Generic[A_co]):
 
 @frozen
 class Failed(Generic[E_co]):
-    """A typed failure: one that went through `fail`."""
+    """The Exit of work that ended with a typed failure: an error that went through `fail`."""
 
     error: E_co
+    """The error that was given to `fail`."""
 
 
 @frozen
 class Crashed:
-    """A defect: an exception that no type declared."""
+    """The Exit of work that ended with a defect: an exception that no type declared."""
 
     error: BaseException
+    """The exception."""
 
 
 @frozen
 class Cancelled:
-    """Cancellation or Ctrl-C."""
+    """The Exit of work that was cancelled, or interrupted by Ctrl-C."""
 
     error: BaseException
+    """The event loop's exception for a cancellation, or the KeyboardInterrupt."""
 
 
 Exit = Succeeded[A_co] | Failed[E_co] | Crashed | Cancelled

@@ -22,7 +22,7 @@ Kinds = tuple[type[Exception], ...]
 
 
 class StrayCancellation(RuntimeError):
-    """Stands for a CancelledError that nobody asked for, which is a defect and must not pass for a cancellation."""
+    """A CancelledError that nobody asked for. It is a defect, and must not be taken for a cancellation."""
 
 
 class TypedFailures:
@@ -125,7 +125,10 @@ def tracking_failures(effect: Effect[A, Any, Any]) -> Generator[Any, Any, A]:
 
 
 def fail(error: X) -> Effect[Never, X, Never]:
-    """Raise `error` as a typed failure. `except` and `with` blocks see the error itself."""
+    """The effect that raises `error` as a typed failure: one that its type lists, and that `catch` and `retry` handle.
+
+    Any other exception is a defect. `except` and `with` blocks see the error itself.
+    """
     if not isinstance(error, Exception):
         raise TypeError(f"fail takes an instance of Exception, not of {type(error).__name__}")
     return lazy(_fail, error)
@@ -138,7 +141,11 @@ def _fail(error: Exception) -> Generator[Any, Any, Never]:
 
 
 def wait(awaitable: Awaitable[A]) -> Effect[A, Never, Never]:
-    """Await native async code. Whatever it raises is a defect; `catch(Error).wait` declares an error instead."""
+    """The effect that awaits ordinary async code.
+
+    Whatever that raises is a defect. To declare an error, use `catch(Error).wait`. A coroutine runs only once, and so
+    does this effect: to `retry` a call, use `Catch.call`.
+    """
     return lazy(waiting, awaitable)
 
 
@@ -171,7 +178,18 @@ def _call(fn: Callable[[], object]) -> Generator[Any, Any, Any]:
 
 
 async def run(effect: Effect[A, E, Never]) -> Result[A, E]:
-    """Run an effect that requires nothing. A typed failure is returned; a defect or a cancellation is raised."""
+    """Run an effect that requires nothing, and return `Success(value)` or `Failure(error)`.
+
+    ```python
+    match await run(services.provide(price("tea"))):
+        case Success(cents):
+            print(cents)
+        case Failure(error):
+            print("no price:", error)
+    ```
+
+    Only a typed failure is returned. A defect or a cancellation is raised.
+    """
     typed = TypedFailures()
     try:
         with typed:
@@ -193,7 +211,10 @@ def from_result(result: Result[A, X], /) -> Effect[A, X, Never]:
 
 
 def outcome(effect: Effect[A, E, R], /) -> Effect[Exit[A, E], Never, R]:
-    """Have a success, a typed failure or a defect as a value. The caller's own cancellation is still raised."""
+    """The effect that runs `effect`, and gives how it ended: `Succeeded`, `Failed` or `Crashed`.
+
+    The caller's own cancellation is still raised, and so is `SystemExit`.
+    """
     return lazy(_outcome, effect)
 
 

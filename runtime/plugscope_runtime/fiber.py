@@ -20,7 +20,7 @@ class FiberCancelled(RuntimeError):
 
 
 class Fiber(Generic[A_co, E_co]):
-    """A handle on a forked task. `exit` is how it ended, or None while it runs."""
+    """A handle on a task that a Scope owns, from `fork`, `background` or `Scope.spawn`."""
 
     __slots__ = ("_cancel", "_on_end", "_on_join", "_task", "done", "exit", "name")
 
@@ -31,8 +31,11 @@ class Fiber(Generic[A_co, E_co]):
         on_join: Callable[[Fiber[Any, Any]], None] | None = None,
     ) -> None:
         self.name = name
+        """What messages and snapshots call it."""
         self.exit: Exit[A_co, E_co] | None = None
+        """How it ended, or None while it runs."""
         self.done = Latch()
+        """Is set when the task has ended."""
         self._cancel = cancel_scope()
         self._on_end = on_end
         self._on_join = on_join
@@ -81,7 +84,7 @@ class Fiber(Generic[A_co, E_co]):
         yield from steps(self.done.wait())
 
     def outcome(self) -> Effect[Exit[A_co, E_co], Never, Never]:
-        """Wait for the task, and have how it ended as a value."""
+        """Wait for the task, and give its `Exit`, even if that is `Cancelled`."""
         return lazy(self._outcome)
 
     def _outcome(self) -> Generator[Any, Any, Exit[Any, Any] | None]:
@@ -91,7 +94,10 @@ class Fiber(Generic[A_co, E_co]):
         return self.exit
 
     def join(self) -> Effect[A_co, E_co, Never]:
-        """The task's value, or its failure, still typed. Cancelling a join leaves the task running."""
+        """Wait for the task, and give its value or its typed failure.
+
+        Raises FiberCancelled if the task was cancelled. Cancelling a join leaves the task running.
+        """
         return lazy(self._join)
 
     def _join(self) -> Generator[Any, Any, Any]:

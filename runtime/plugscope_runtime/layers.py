@@ -38,6 +38,7 @@ class Services(Generic[Out]):
         self._scope = scope
 
     def __getitem__(self, key: TypeForm[S] | Callable[..., S]) -> S:
+        """The service for a key, as in `services[Db]`."""
         if self._scope.closed or (self._scope.closing and not self._scope._waits_for(inside.get())):
             raise refusal(self._scope)
         if key not in self.table:
@@ -61,7 +62,14 @@ class Services(Generic[Out]):
 
 
 class Layer(Generic[Out, E_co, R_co]):
-    """Builds the services `Out`, may fail with `E`, and requires `R`. `print` it to see its graph.
+    """A recipe that builds the services `Out`, may fail with `E`, and requires `R`. `print` it to see its graph.
+
+    ```python
+    config = layer(Config).value(Config(url))
+    db = layer(Db).build(connect())
+    async with config.then(db).open() as services:
+        await services[Db].migrate()
+    ```
 
     However often a graph holds a layer, it is built once, with what is visible where it first appears. Of two services
     with one key, the one on the right is given.
@@ -103,6 +111,8 @@ class Layer(Generic[Out, E_co, R_co]):
 
         The replaced services are not built. `other` is built in their place, and sees what they would have seen. A
         hidden service that may have been there only for them is built only if something asks for it.
+
+        Raises LookupError if this layer has no service for one of `other`'s keys.
         """
         node = node_of(other)
         keys = keys_of(node)
@@ -200,7 +210,7 @@ def _passing(key: Any) -> Service:
 
 
 class LayerFor(Generic[S]):
-    """Chooses how the service `S` is made."""
+    """What `layer(S)` returns: the ways to make the service `S`."""
 
     __slots__ = ("_key",)
 

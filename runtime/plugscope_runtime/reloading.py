@@ -97,9 +97,11 @@ def reloadable(layer: Layer[Out, E, R], /) -> Effect[Reloadable[Out, R], E, R | 
 def reloadable(layer: Layer[Any, Any, Any], /) -> Effect[Any, Any, Any]:
     """Build `layer` in the current Scope, as the first version of services that can be replaced.
 
-        clients = yield from reloadable(client_layer(token))
-        yield from clients.provide(fetch("a"))
-        yield from clients.replace(client_layer(new_token))
+    ```python
+    clients = yield from reloadable(client_layer(token))
+    yield from clients.provide(fetch("a"))
+    yield from clients.replace(client_layer(new_token))
+    ```
 
     The services that it requires are taken from here, for the later versions too.
     """

@@ -26,7 +26,12 @@ def scoped(effect: Effect[A, E, Scope], /) -> Effect[A, E, Never]: ...
 @overload
 def scoped(effect: Effect[A, E, Scope | R], /) -> Effect[A, E, R]: ...
 def scoped(effect: Effect[Any, Any, Any], /) -> Effect[Any, Any, Any]:
-    """Run `effect` in a new Scope, which closes when it ends."""
+    """Run `effect` in a new Scope, which closes when it ends.
+
+    ```python
+    await scoped(copy("a.txt", "b.txt"))  # whatever `copy` acquired is released by now
+    ```
+    """
     return lazy(tracking_failures, lazy_async(_scoped, effect))
 
 
@@ -66,7 +71,15 @@ def acquire(get: Callable[[], Awaitable[A]], release: Callable[[A], object], /) 
 @overload
 def acquire(get: Callable[[], A], release: Callable[[A], object], /) -> Effect[A, Never, Scope]: ...
 def acquire(get: Any, release: Callable[[Any], object], /) -> Effect[Any, Any, Any]:
-    """Get a resource, and release it when the Scope closes. Nothing can come between getting and registering it."""
+    """Get a resource, and release it when the Scope closes.
+
+    ```python
+    connection = yield from acquire(connect, Connection.close)
+    ```
+
+    `get` is an effect or a function, and `release` is given its value. Nothing, not even a cancellation, can come
+    between getting the resource and registering its release.
+    """
     return lazy(_acquire, get, release)
 
 
@@ -94,7 +107,7 @@ def defer(fn: Callable[[], object], /) -> Effect[None, Never, Scope]:
 
 
 def on_exit(fn: Callable[[Exit[None, Any]], object], /) -> Effect[None, Never, Scope]:
-    """Like `defer`, and `fn` is told how the Scope ended."""
+    """As `defer`, but `fn` is given the `Exit` that says how the Scope ended."""
     return lazy(_register, Scope.on_exit, fn)
 
 

@@ -1,4 +1,4 @@
-"""Scope: the owner of tasks and finalizers. docs/runtime/guarantees.md states what it promises."""
+"""Scope: the owner of tasks and finalizers. docs/guarantees.md states what it promises."""
 
 from __future__ import annotations
 
@@ -35,12 +35,16 @@ class ScopeClosed(RuntimeError):
 
 @frozen
 class Alive:
-    """A scope, task or finalizer. Its `origin`, the line that created it, is known only under test."""
+    """A scope, a task, a finalizer or a resource that has not ended. `print` it to see it as a tree."""
 
     kind: str
+    """What sort of thing it is, such as "scope", "task" or "finalizer"."""
     name: str
+    """Its own name, or its function's."""
     children: tuple[Alive, ...] = ()
+    """What it owns, if it is a scope."""
     origin: str | None = None
+    """The line that created it. This is known only under the tools of `plugscope_runtime.testing`."""
 
     def __str__(self) -> str:
         lines = [line for child in self.children for line in str(child).splitlines()]
@@ -50,12 +54,13 @@ class Alive:
 class Scope:
     """The owner of tasks and finalizers, which ends them all when it closes.
 
-        async with Scope("app") as scope:
-            client = await scope.enter(Client())
-            scope.spawn(poll, client)
+    ```python
+    async with Scope("app") as scope:
+        client = await scope.enter(Client())
+        scope.spawn(poll, client)
+    ```
 
-    `deadline` is how many seconds closing waits for the tasks, and for each finalizer; child scopes inherit it.
-    `on_crash` takes the errors of crashed tasks, which otherwise interrupt the `async with` block that holds the scope.
+    Closing cancels its tasks and waits for them. Then it runs its finalizers and closes its child scopes, newest first.
     """
 
     def __init__(
@@ -65,13 +70,21 @@ class Scope:
         deadline: float | None = None,
         on_crash: Callable[[BaseException], None] | None = None,
     ) -> None:
+        """Make an open scope.
+
+        `on_crash` is called with the error of each task that crashes. Without it, the error interrupts the `async with`
+        block that holds the scope.
+        """
         if deadline is not None and not deadline >= 0:
             raise ValueError(f"{name} needs a deadline of 0 seconds or more, or None, not {deadline}")
         self.name = name
+        """What messages and snapshots call it."""
         self.deadline = deadline
+        """How many seconds closing waits for the tasks, and for each finalizer. Child scopes inherit it."""
         self.closing = False
         """Whether closing has begun. It stays true afterwards."""
         self.closed = False
+        """Whether closing has ended."""
         self._on_crash = on_crash
         self._parent: Scope | None = None
         self._depth = 0
@@ -91,7 +104,7 @@ class Scope:
         self._defer(fn, args)
 
     def on_exit(self, fn: Callable[[Exit[None, Any]], object], /) -> None:
-        """Like `defer`, and `fn` is told how the scope ended."""
+        """As `defer`, but `fn` is given the `Exit` that says how the scope ended."""
         self._defer(fn, (THE_EXIT,))
 
     async def enter(self, manager: Manager[A] | Callable[[], Manager[A]], /) -> A:

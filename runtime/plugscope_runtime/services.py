@@ -20,7 +20,7 @@ S = TypeVar("S")
 
 
 class Need(Generic[S]):
-    """In an effect's requirements: the service `S`. Never instantiated."""
+    """A requirement for the service `S`, in the type of an effect or a layer. It has no instances."""
 
     if TYPE_CHECKING:
         service: S  # makes S invariant
@@ -31,7 +31,7 @@ class MissingService(LookupError):
 
 
 class Environment:
-    """What `need` and the Scope effects draw on. A host gives each plugin one of its own."""
+    """The services and the Scope that running code can see. A Kernel gives each plugin its own."""
 
     __slots__ = ("_scope", "services")
 
@@ -41,6 +41,7 @@ class Environment:
         scope: Scope | Callable[[], Scope | None] | None = None,
     ) -> None:
         self.services = services
+        """The services, by key."""
         self._scope = scope
 
     @property
@@ -49,7 +50,7 @@ class Environment:
         return self._scope() if callable(self._scope) else self._scope
 
     def adding(self, services: Mapping[Any, Any]) -> Environment:
-        """The same Scope, and more services."""
+        """A copy with the same Scope, and more services."""
         return Environment({**self.services, **services} if self.services else services, self._scope)
 
     def call(self, fn: Callable[..., Any], /, *args: Any) -> Effect[Any, Any, Never]:
@@ -82,7 +83,14 @@ get_ambient, set_ambient = ambient.get, ambient.set
 
 
 def need(key: TypeForm[S] | Callable[..., S]) -> Effect[S, Never, Need[S]]:
-    """The service that a Layer provides for `key`: a class, a Protocol, an ABC or a NewType."""
+    """The effect that gives the service for `key`, which is a class, a Protocol, an ABC or a NewType.
+
+    ```python
+    db = yield from need(Db)
+    ```
+
+    If no Layer provides it, a type checker says so. At run time, `MissingService` names the function that asked.
+    """
     return lazy(_need, key)
 
 

@@ -57,6 +57,7 @@ class Keyed(Generic[K, Out, E_co]):
         return evicted
 
     def __contains__(self, key: K) -> bool:
+        """Whether the key's services are built."""
         return self._entries.peek(key) is not None
 
     def __repr__(self) -> str:
@@ -68,8 +69,10 @@ def keyed(
 ) -> Effect[Keyed[K, Out, E], Never, R | Scope]:
     """Services for each key, built once however many ask, and kept in the current Scope.
 
-        tenants = yield from keyed(tenant_layer, idle=300, capacity=1000)
-        yield from tenants.provide("acme", handle(request))
+    ```python
+    tenants = yield from keyed(tenant_layer, idle=300, capacity=1000)
+    yield from tenants.provide("acme", handle(request))
+    ```
 
     Those that no work is on are closed after `idle` seconds, or, least recently used first, when there are more than
     `capacity`. Those in use never are, even beyond the capacity.
@@ -101,9 +104,10 @@ class Pool(Generic[A, E_co]):
         self._slots = 0
 
     def borrow(self) -> Effect[A, E_co, Scope]:
-        """A resource, until the current Scope closes. If all are out, borrowers wait in the order of their coming.
+        """Lend a resource until the current Scope closes.
 
-        If the borrower crashes or is cancelled, the resource may be in any state, so it is closed and not lent again.
+        If all are out, borrowers wait in the order in which they came. Bound that with `timeout`. If the borrower
+        crashes or is cancelled, the resource may be in any state, so it is closed and not lent again.
         """
         return lazy_async(self._borrow)
 
@@ -154,8 +158,10 @@ class Pool(Generic[A, E_co]):
 def pool(make: Effect[A, E, R], /, *, size: int, idle: float | None = None) -> Effect[Pool[A, E], Never, R | Scope]:
     """A pool in the current Scope, which runs `make` for each resource as it is first needed, up to `size` of them.
 
-        connections = yield from pool(connect(), size=10)
-        connection = yield from connections.borrow()
+    ```python
+    connections = yield from pool(connect(), size=10)
+    connection = yield from connections.borrow()
+    ```
 
     One that nobody has borrowed for `idle` seconds is closed.
     """

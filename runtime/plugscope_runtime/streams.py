@@ -139,9 +139,11 @@ def stream(
 def stream(produce: Callable[[Emit[Any]], Any], /, *, buffer: int = 16) -> Effect[Any, Any, Any]:
     """Start `produce(emit)` in a task and a Scope of its own, and read what it emits.
 
-        rows = yield from stream(read_rows)
-        while (row := (yield from rows.next(None))) is not None:
-            ...
+    ```python
+    rows = yield from stream(read_rows)
+    while (row := (yield from rows.next(None))) is not None:
+        ...
+    ```
 
     The producer runs at most `buffer` values ahead. It is stopped, and its Scope closed, when the current Scope closes.
     """

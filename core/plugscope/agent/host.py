@@ -30,12 +30,18 @@ Given = TypeVar("Given")
 
 
 class HostOptions(CommonOptions, total=False):
-    """The options of `Host.open`. Its `data` folder also holds trust records and overlong tool results."""
+    """The options of `Host.open`."""
 
     ask: Callable[[Question], Answer | Reject | Awaitable[Answer | Reject]] | Literal["queue"] | None
-    """Who answers permission questions. With nobody, ask means deny."""
+    """Who answers when a permission rule says to ask: a plain or async function, or "queue".
+
+    With "queue", a call waits until somebody calls `permission.reply`. By default nobody answers, so ask means deny.
+    """
     user_config: bool
-    """Whether to read the user's and the machine's config too, and OpenCode's variables, as the command line does."""
+    """Whether to read the user's and the machine's config too, and OpenCode's variables. By default, no.
+
+    The command line does read them.
+    """
     project_config: bool
     """With False, no file in a Location's folders or above them is read: no config, plugins, skills or AGENTS.md."""
     recover: bool | Callable[[LocationRef], Awaitable[object]]
@@ -48,26 +54,36 @@ class HostOptions(CommonOptions, total=False):
 class Host(Kernel[Out]):
     """A Kernel for agents: its Locations read OpenCode's files, and have tools, permissions, models and sessions.
 
+    ```python
     async with Host.open(plugins=[greeter]) as host:
         here = await host.location(".")
         session = await here.session.create()
         reply = await here.session.prompt(session.id, "Hello")
+    ```
     """
 
     @staticmethod
     def open(  # type: ignore[override]  # its name is "plugscope"
         *, plugins: Iterable[Plugin[Never]] = (), **options: Unpack[HostOptions]
     ) -> AbstractAsyncContextManager[Host[Never], None]:
-        """Open a Host for an `async with` block.
+        """Open a Host for an `async with` block. The `plugins` run in every Location.
 
-        Leaving it refuses new work, gives running work a grace period, cancels the rest, and closes the plugins in
-        reverse order and then the services.
+        Leaving the block refuses new work, gives running work `Timeouts.grace` to end, cancels the rest, and closes the
+        plugins in reverse order and then the services.
         """
         return HostUsing[Never](None).open(plugins=plugins, **options)
 
     @staticmethod
     def using(services: Layer[Given, Any, Never]) -> HostUsing[Given]:  # type: ignore[override]
-        """Follow with `.open(...)`. The layer is built once, and its services are injected into the SDK plugins."""
+        """Give the application's own services to the plugins that it passes to `open` or `register`.
+
+        ```python
+        async with Host.using(database).open(plugins=[orders]) as host:
+            ...
+        ```
+
+        The layer is built once, for all Locations.
+        """
         return HostUsing(require_layer(services))
 
     async def location(

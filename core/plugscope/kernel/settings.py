@@ -26,13 +26,15 @@ def _above_zero(_: object, attribute: Attribute[Any], given: object) -> None:
 class Timeouts:
     """How many seconds a Kernel or a Host waits for each thing that could hang.
 
+    ```python
     async with Kernel.open("chatbot", timeouts=Timeouts(setup=5)) as kernel: ...
+    ```
     """
 
     setup: float = 30
     """For importing a plugin, and again for its layers and setup."""
     cleanup: float = 10
-    """For a plugin's tasks to end, and for each of its finalizers."""
+    """For a plugin's tasks to end, for each of its finalizers, and for each `execute.settled` hook."""
     drain: float = 10
     """For running work to leave an exclusive plugin."""
     grace: float = 5

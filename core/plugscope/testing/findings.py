@@ -66,21 +66,38 @@ _AT_ONCE = (
 
 @frozen
 class Fault:
-    """`where` is `file:line`, or a file, if that is known."""
+    """One thing that `check` found wrong with a plugin."""
 
     what: str
+    """What went wrong."""
     mend: str
+    """How to fix it."""
     where: str | None = None
+    """The `file:line`, or the file, if that is known."""
 
 
 @define
 class Trial:
-    """One that was not `tried` depends on another that failed."""
+    """One of the things that `check` tries on a plugin, and what it found."""
 
     name: Name
+    """What was tried.
+
+    - "activate": starting it.
+    - "schemas": the schemas of its tools and calls.
+    - "replay": running its transforms again.
+    - "reload": replacing it with a new version.
+    - "rollback": replacing it with one that fails.
+    - "unload": removing it.
+    - "cancel": cancelling its setup at each suspension.
+    - "users": reloading, breaking and removing it under the plugins that use its services.
+    """
     tried: bool = False
+    """False if it was skipped, since an earlier trial failed."""
     summary: str = ""
+    """What held, in a few words, if it found no fault."""
     faults: list[Fault] = Factory(list)
+    """What it found wrong."""
 
 
 @frozen
@@ -88,11 +105,13 @@ class Report:
     """What `check` found of one plugin, trial by trial."""
 
     plugin: str
+    """The plugin's id."""
     trials: Sequence[Trial]
+    """Each trial, whether or not it was tried."""
 
     @property
     def faults(self) -> list[Fault]:
-        """Those of all its trials."""
+        """The faults of all its trials. With none, the plugin has passed."""
         return [fault for trial in self.trials for fault in trial.faults]
 
 

@@ -46,8 +46,9 @@ class KitOptions(TypedDict, total=False):
     files: Mapping[str, object]
     """Written into the project before it opens, as by `Kit.write`."""
     config: Mapping[str, Any]
+    """Config for the project, as in `Host.open`."""
     services: Layer[Any, Any, Any] | None
-    """The embedder's layer, as in `Host.using`."""
+    """The application's own layer, as in `Host.using`."""
     timeouts: Timeouts
     tolerate: Collection[str]
     """A leak whose line contains one of these is no fault, as for a library's one global thread."""
@@ -57,29 +58,36 @@ class KernelKitOptions(KitOptions, total=False):
     """With `application` or `extension`, a Kit opens a Kernel and not a Host."""
 
     application: str
-    """The Kernel's name, which says where installed plugins are."""
+    """The name of an application whose Kernel to open, in place of a Host. It says where installed plugins are."""
     extension: Extension
+    """The application's Extension. With one, a Kernel is opened, and not a Host."""
     folders: Iterable[str | os.PathLike[str]]
-    """Folders of plugin files, from the project's."""
+    """Folders of plugin files for a Kernel, relative to the project."""
 
 
 @define
 class KernelKit:
-    """A real Kernel on a temporary project, which fails if anything outlives it. `here` is the project's Location.
+    """A real Kernel on a temporary project, which fails the test if anything outlives it. `Kit.open` gives one.
 
+    ```python
     async with Kit.open(spam_filter, application="chatbot") as kit:
         await kit.here.fire(INCOMING, Message("hi"))
+    ```
     """
 
     kernel: Kernel[Any]
+    """The Kernel. Its store is in memory, and the project is trusted and not watched."""
     here: BaseHandle
+    """The project's Location."""
     directory: Path
+    """The project's folder."""
     crashes: Crashes
-    """Each plugin id and error that would only be logged. It fails the test unless it is empty at the end."""
+    """The plugin id and the error of each crash that would only be logged. Any left at the end fails the test."""
     recorder: Recorder = field(repr=False)
     """All that the test and its plugins have started."""
 
     advance = staticmethod(advance)
+    """Moves the clock, as in `await kit.advance(60)`. See `plugscope.testing.advance`."""
 
     def write(self, path: str, content: object) -> Path:
         """Write bytes, dedented text or JSON data to a file in the project. It is seen on `plugin.refresh()`."""
@@ -88,15 +96,22 @@ class KernelKit:
 
 @define
 class Kit(KernelKit):
-    """The KernelKit of a Host, with a model and an approver that do as they are told.
+    """A real Host on a temporary project, which fails the test if anything outlives it.
 
+    ```python
     async with Kit.open(greeter) as kit:
         assert (await kit.here.tool.call("greet")).content == "Hello"
+    ```
+
+    With pytest, `kit = await plugscope_kit(greeter)` opens one until the test ends.
     """
 
     here: Location
+    """The project's Location."""
     model: ScriptedModel = field(repr=False)
+    """The default model, which says what the test has scripted."""
     approver: Approver = field(repr=False)
+    """Answers the permission questions, as the test has told it to."""
 
     @overload
     @staticmethod
@@ -120,7 +135,7 @@ class Kit(KernelKit):
 
     @property
     def host(self) -> Host[Any]:
-        """The Kernel, which is a Host."""
+        """The Host, which is also its `kernel`."""
         assert isinstance(self.kernel, Host)
         return self.kernel
 

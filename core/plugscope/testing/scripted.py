@@ -39,12 +39,19 @@ def answers(output: object) -> Mapping[str, Any]:
 
 
 class ScriptedModel:
-    """The default model. It stands in front of the built-in `script` protocol, which does the replaying."""
+    """A Kit's model, `kit.model`, which replays a script and records what it was asked.
+
+    ```python
+    kit.model.script(calls("greet", {"name": "Ann"}), "It said: {results}")
+    reply = await kit.prompt("Greet Ann")
+    ```
+    """
 
     def __init__(self, folder: Path) -> None:
         self.requests: list[ModelRequest] = []
         """Every attempt, as it stood after the hooks."""
         self.plugin: Plugin = Plugin.define("plugscope.testing.model")(self._setup)
+        """The plugin that makes it the default model. The Kit runs it."""
         self._folder = folder
         self._written = 0
         self._scripts: dict[str | None, Path] = {}
@@ -90,10 +97,11 @@ class ScriptedModel:
 
 
 class Approver:
-    """An `ask=` callback. It gives its answers in order, and rejects once it has none."""
+    """A Kit's `ask=` callback, `kit.approver`. It gives its answers in order, and rejects once it has none."""
 
     def __init__(self) -> None:
         self.questions: list[Question] = []
+        """Every Question that it was asked, in order."""
         self._answers: deque[Answer | Reject] = deque()
 
     def answer(self, *answers: Answer | Reject) -> None:

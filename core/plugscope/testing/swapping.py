@@ -17,7 +17,9 @@ AnyLayer = Layer[Any, Any, Any]
 def swap(plugin: Plugin[Any], services: AnyLayer) -> Plugin[Any]:
     """A copy of a plugin in which these services replace those with the same keys, which are not built.
 
-        swap(notes, layer(Db).value(FakeDb()))
+    ```python
+    swap(notes, layer(Db).value(FakeDb()))
+    ```
 
     It reaches all of `layer=` and `provides=`. A `uses` that is replaced needs no provider.
     """

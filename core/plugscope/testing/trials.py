@@ -33,11 +33,18 @@ async def check(
     options_for: Mapping[str, object] | None = None,
     **kit: Unpack[KernelKitOptions],
 ) -> list[Report]:
-    """Try each plugin on a Kit, beside those of the others that provide its services, and then under its users.
+    """Try plugins through all that a Kernel may do to them, with no test written, and give a Report on each.
 
-    A target is a Plugin, an installed name, or the path of a plugin, a folder of them, or a package. `options` are for
-    each plugin that has none in `options_for`, which is by id. This runs their setups, many times. Raises LookupError
-    if a target or an id is not there, and DuplicateId if a folder has one id twice.
+    ```python
+    for report in await check(Path("plugins")):
+        assert report.faults == []
+    ```
+
+    A target is a Plugin, an installed name, or the path of a plugin, a folder of them, or a package. Each runs on a
+    Kit, beside the targets that provide its services, and then under those that use its own. This runs their setups,
+    many times. `options` are for each plugin that has none in `options_for`, which is by id.
+
+    Raises LookupError if a target or an id is not there, and DuplicateId if a folder has one id twice.
     """
     group = f"{kit.get('application', 'plugscope')}.plugins"
     bench = Bench([each for one in (target, *more) for each in sources(one, group)], options, options_for or {}, kit)

@@ -15,17 +15,23 @@ _TEXT = validators.instance_of(str)
 
 @frozen
 class Rule:
-    """A permission rule: whether an action on a resource is allowed, asked about or denied."""
+    """A permission rule: whether an action on a resource is allowed, asked about or denied.
+
+    ```python
+    Rule("shell", "git diff *", "allow")
+    ```
+    """
 
     action: str = field(validator=_TEXT)
-    """An anchored pattern, in which `*` is any text and `?` one character."""
+    """A pattern for the whole action, in which `*` is any text and `?` one character."""
     resource: str = field(validator=_TEXT)
-    """A pattern, as `action` is."""
+    """Such a pattern for the resource."""
     effect: Verdict = field(validator=VERDICTS)
+    """The verdict where both match. Of the rules that match, the last counts."""
     source: str | None = None
     """Where it was written."""
     trusted: bool = True
-    """If not, it can make the verdict of the rules before it stricter, and never looser."""
+    """Whether it may allow. If not, it can only make the verdict of the rules before it stricter."""
 
     @property
     def id(self) -> str:
@@ -38,21 +44,25 @@ class Rule:
 
 @frozen
 class Access:
-    """One thing that a call would do."""
+    """One thing that a call would do: an action on a resource. `Tool.resources` can give these."""
 
     action: str
+    """What it would do, such as "read", "edit" or "shell"."""
     resource: str | Path
-    """A Path is judged by where it really leads."""
+    """What it would do that to. A Path is judged by where it really leads."""
     opaque: bool = False
-    """The tool could not tell all that the resource would do, so no pattern can vouch for it."""
+    """Whether the tool could not tell all that the resource would do, so that no pattern can vouch for it."""
     aliases: tuple[str, ...] = ()
-    """Other spellings of a text resource. They need no allowing, but a narrow ask or deny of one binds."""
+    """Other spellings of a text resource. They need not be allowed, but a rule that asks or denies one applies."""
     resembles: Callable[[str], bool] | None = field(default=None, kw_only=True)
-    """Says whether it might do what a rule's pattern names, though the text does not match. If so, it asks."""
+    """Given a rule's pattern that the text does not match, says whether it might do that anyway. If so, it asks."""
     folders: tuple[str, ...] = field(default=(), kw_only=True)
     """Where it may be done, if that changes its meaning and is not just the Location's directory."""
     basis: Literal["declared", "inferred", "guessed"] = field(default="declared", kw_only=True)
-    """Unless it is `declared`, only a rule that singles it out binds. If it is `guessed`, even that only asks."""
+    """How sure the tool is that the call would do this.
+
+    Unless it is "declared", only a rule that singles it out applies. If it is "guessed", even that only asks.
+    """
 
 
 @frozen
@@ -60,8 +70,11 @@ class Decision:
     """What the rules say of one action on one resource, and the rule that says it."""
 
     action: str
+    """The action that was judged."""
     resource: str
+    """The resource that it was on."""
     effect: Verdict
+    """The verdict."""
     rule: Rule
     folders: tuple[str, ...] = ()
     """Where a command may run, if not just in the Location's directory. An "always" covers no other folder."""
@@ -87,8 +100,10 @@ class FormField:
     """One thing that a call asks a person. They may choose among its `options`, or answer in their own words."""
 
     question: str
+    """What to ask."""
     header: str = ""
     """A short title."""
     options: tuple[FormOption, ...] = ()
+    """The answers to suggest."""
     multiple: bool = False
     """Whether it takes several answers."""

@@ -19,10 +19,7 @@ Mode = Literal["primary", "subagent", "all"]
 
 @frozen
 class Agent:
-    """A way for a model to work: its prompt, its model and its permissions.
-
-    `model` is `provider/model` or `provider/model#variant`. `steps` limits the model steps for one prompt.
-    """
+    """A way for a model to work: its prompt, its model and its permissions."""
 
     id: str
     description: str = ""
@@ -32,6 +29,7 @@ class Agent:
     mode: Mode = field(default="all", validator=validators.in_(("primary", "subagent", "all")))
     """Whether a person picks it ("primary"), another agent starts it ("subagent"), or both."""
     model: str | None = None
+    """Its model, as `provider/model` or `provider/model#variant`."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     """Added to each of its model requests."""
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
@@ -41,6 +39,7 @@ class Agent:
     color: str | None = None
     """For a front end to show it in."""
     steps: int | None = None
+    """The most steps that it may take for one prompt."""
     permissions: Sequence[Rule] = field(default=(), validator=validators.deep_iterable(validators.instance_of(Rule)))
     """Its own rules. The last that matches counts."""
 

@@ -50,22 +50,21 @@ _Execute = Callable[[CommandCall], Eventually[str | None]]
 
 @frozen
 class Command:
-    """A named prompt, such as `/review`.
-
-    The prompt is what `execute` returns, or else `template` filled in.
-
-    If `execute` returns None, nothing is sent for it: it may have sent any number of prompts itself.
-    With `subagent`, it runs in a child session. That is the default where `agent` is a subagent.
-    """
+    """A named prompt, such as `/review`."""
 
     id: str
     description: str = ""
+    """What it does, for a listing."""
     template: str = ""
+    """The prompt, in which `$ARGUMENTS` is all that was typed after the name, and `$1` its first word."""
     execute: _Execute | None = None
+    """Gives the prompt, in place of `template`. If it gives None, nothing is sent, so it can send its own."""
     agent: str | None = None
+    """The agent to run it with."""
     model: str | None = None
     """The model for its turn alone."""
     subagent: bool | None = None
+    """Whether it runs in a child session. By default it does if its `agent` is a subagent."""
     configured: bool = field(default=False, kw_only=True, eq=False)
     """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
 

@@ -25,11 +25,16 @@ __all__ = ["Context", "Location"]
 
 
 class Location(BaseHandle):
-    """An embedder's handle on a Location of a Host: a Context's reads and actions. It stays good across eviction.
+    """An application's handle on a Location of a Host, which `Host.location` returns.
 
+    ```python
     here = await host.location(".")
     session = await here.session.create()
     reply = await here.session.prompt(session.id, "Hello")
+    ```
+
+    It reads and acts as a plugin's `ctx` does, but registers nothing. If the Location is evicted, the handle's next use
+    starts it again.
     """
 
     agent = Attached(Agents)
@@ -50,11 +55,15 @@ class Location(BaseHandle):
 
 
 class Context(BaseContext[Options_co]):
-    """One running version of one plugin, in one Location of a Host: a BaseContext, and the agent's surfaces.
+    """The `ctx` of a plugin in a Host: one running version of it, in one Location.
 
+    ```python
     @Plugin.define("example.greeter")
     async def greeter(ctx: Context) -> None:
-        await ctx.tool.transform(lambda tools: tools.add(Tool(name="greet", execute=lambda input, call: "Hello")))
+        await ctx.tool.transform(lambda tools: tools.add(Tool.of(greet)))
+    ```
+
+    Most of its methods return Effects: `await` or `yield from` them. All that they register ends with this version.
     """
 
     agent = Attached(PluginAgents)

@@ -17,19 +17,18 @@ __all__ = ["Explain", "ExplainPermission", "ExplainedPermission"]
 
 @frozen
 class ExplainedPermission:
-    """What the rules say of one action, and why.
-
-    `effect` is the strictest of the `decisions`, less the asks that are `approved` by an earlier "always".
-
-    `hooks` are the `evaluate` hooks that a real call would then meet. They may change the effect, and were not run.
-    """
+    """What the rules say of one action, and why."""
 
     effect: Verdict
+    """The verdict: the strictest of the `decisions`, without those that are `approved`."""
     agent: str | None
     """The agent whose rules were applied."""
     decisions: tuple[Decision, ...]
+    """What the rules say of each thing that the action would do."""
     approved: tuple[Decision, ...] = ()
+    """The decisions to ask that an earlier "always" has answered."""
     hooks: tuple[HookSite, ...] = ()
+    """The `evaluate` hooks that a real call would then meet. They may change the verdict, and were not run."""
     notes: tuple[str, ...] = ()
     """What else bears on it, such as that no tool has the action."""
 

@@ -27,26 +27,27 @@ class IntegrationError(Exception):
 
 @frozen
 class Credential:
-    """A key or a token for an integration.
-
-    `expires` is in seconds since the epoch. `data` is JSON that its method wants back, such as a refresh token.
-
-    A `bearer` goes in the Authorization header even where the protocol has another header for keys.
-    """
+    """A key or a token for an integration."""
 
     secret: str = field(repr=SECRET)
+    """The key or the token."""
     expires: float | None = field(default=None, validator=validators.optional(validators.instance_of((int, float))))
+    """When it expires, in seconds since the epoch."""
     data: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """JSON that its AuthMethod wants back, such as a refresh token."""
     bearer: bool = False
+    """Whether it goes in the Authorization header even where the protocol has another header for keys."""
 
 
 @frozen
 class Integration:
-    """A service that takes a credential. `env` lists the variables that may hold its key."""
+    """A service that takes a credential."""
 
     id: str
     name: str = ""
+    """What to call it in a listing."""
     env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
+    """The environment variables that may hold its key."""
 
 
 class IntegrationFields(TypedDict, total=False):
@@ -66,12 +67,14 @@ class IntegrationEditor(BaseEditor[Integration]):
 
 @frozen
 class Authorization:
-    """What the user has to do to sign in. `state` is JSON for the method's `finish`, and no caller sees it."""
+    """What the user has to do to sign in."""
 
     url: str
     """The address for the user to open."""
     instructions: str = ""
+    """What to tell the user."""
     state: Any = field(default=None, repr=SECRET)
+    """JSON for the AuthMethod's `finish`. No caller sees it."""
 
 
 _Obtained = Credential | Awaitable[Credential]
@@ -79,18 +82,18 @@ _Obtained = Credential | Awaitable[Credential]
 
 @frozen(kw_only=True)
 class AuthMethod:
-    """A way to sign in to an integration, such as OAuth. Its callbacks refuse by raising IntegrationError.
-
-    begin:    from the user's answers to a Credential, or to an Authorization for the user to act on.
-    finish:   from that Authorization's `state`, and any code that the user brought back, to a Credential.
-    refresh:  from a Credential that is expiring, or was refused, to its successor.
-    """
+    """A way to sign in to an integration, such as OAuth. Its callbacks refuse by raising IntegrationError."""
 
     integration: str
+    """The id of the Integration that it is for."""
     name: str
+    """What `integration.authorize` calls it."""
     begin: Callable[[Mapping[str, str]], Authorization | Credential | Awaitable[Authorization | Credential]]
+    """Takes the user's answers. Gives a Credential, or an Authorization for the user to act on."""
     finish: Callable[[Any, str | None], _Obtained] | None = None
+    """Takes that Authorization's `state`, and any code that the user brought back. Gives the Credential."""
     refresh: Callable[[Credential], _Obtained] | None = None
+    """Takes a Credential that is expiring, or was refused. Gives a new one."""
 
     @property
     def id(self) -> str:
@@ -100,19 +103,18 @@ class AuthMethod:
 
 @frozen
 class Connection:
-    """Where an integration's credential comes from, if from anywhere, and the `methods` that could give it one.
-
-    `pending` names the method of a sign-in that has begun, and has not been completed, been cancelled or expired.
-    """
+    """Where an integration's credential comes from, if from anywhere."""
 
     source: Literal["stored", "environment"] | None
     """None if there is no credential."""
     method: str | None = None
     """The sign-in method that gave the stored one, unless it is a key."""
     expires: float | None = None
-    """In seconds since the epoch."""
+    """When the credential expires, in seconds since the epoch."""
     methods: tuple[str, ...] = ()
+    """The names of the sign-in methods that could give it one."""
     pending: str | None = None
+    """The method of a sign-in that has begun, and has not been completed, been cancelled or expired."""
 
 
 INTEGRATIONS = Domain("integration", Integration, IntegrationEditor)

@@ -42,8 +42,9 @@ class McpOAuth:
     """How to sign in to a remote MCP server that asks for it."""
 
     client_id: str | None = None
-    """That of a client that is registered already. Without it, one is registered at each sign-in."""
+    """The id of a client that is registered already. Without it, one is registered at each sign-in."""
     client_secret: str | None = field(default=None, repr=SECRET)
+    """That client's secret, if it has one."""
     scope: str | None = None
     """The scopes to ask for, with spaces between them. By default, those that the server names."""
     callback_port: int = 19876
@@ -54,28 +55,29 @@ class McpOAuth:
 
 @frozen
 class McpServer:
-    """An MCP server to connect to.
-
-    A local server has a `command`, and a remote one a `url`. Either may hold a secret, so neither is listed.
-
-    Timeouts are in seconds: for the handshake, for listing tools and prompts, and for a call to report any progress.
-    """
+    """An MCP server to connect to: a local one, with a `command`, or a remote one, with a `url`."""
 
     id: str = field(validator=validators.min_len(1))
     command: Sequence[str] = field(default=(), repr=SECRET)
+    """A local one's program and its arguments. It is spoken to over stdio."""
     cwd: str | Path | None = None
     """Where a local one starts, by default the Location's directory."""
     environment: Mapping[str, str] = field(factory=dict, repr=SECRET)
     """A local one's variables. It inherits only those for paths, locale, proxies and certificates."""
     url: str | None = field(default=None, repr=SECRET)
+    """A remote one's address. It is spoken to over streamable HTTP."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
     """Sent with each request to a remote one."""
     disabled: bool = False
+    """Whether to leave it unconnected."""
     codemode: bool = True
     """Whether its tools join the Code Mode catalog, where that is on."""
     startup_timeout: float = field(default=30, validator=validators.gt(0))
+    """Seconds for the handshake."""
     catalog_timeout: float = field(default=30, validator=validators.gt(0))
+    """Seconds for listing its tools, and again for its prompts."""
     execution_timeout: float = field(default=600, validator=validators.gt(0))
+    """Seconds for a call to answer or report progress."""
     protocol: McpProtocol = field(default="auto", validator=validators.in_(get_args(McpProtocol)))
     """With "auto", the protocol of 2026 is tried first. "legacy" is any from before it."""
     oauth: McpOAuth | None = McpOAuth()
@@ -133,16 +135,17 @@ MCP_SERVERS = Domain("mcp", McpServer, McpEditor)
 
 @frozen
 class McpStatus:
-    """How an MCP server's connection stands.
-
-    `tools` and `commands` are the ids that the server offers. `left_out` gives the reason for each other one.
-    """
+    """How an MCP server's connection stands."""
 
     id: str
     state: McpState
+    """Whether it is connected, and if not, why."""
     tools: tuple[str, ...] = ()
+    """The ids of the tools that it gives."""
     commands: tuple[str, ...] = ()
+    """The ids of the commands that its prompts have become."""
     left_out: Mapping[str, str] = field(factory=dict)
+    """Why each of its other tools and prompts is left out."""
     error: str | None = None
     """Why it has failed, or how to sign in to it."""
 
@@ -152,9 +155,13 @@ class McpResource:
     """A document or some data that an MCP server gives by its URI."""
 
     uri: str
+    """What to pass to `mcp.read`."""
     name: str
+    """What the server calls it."""
     description: str = ""
+    """What the server says of it."""
     media_type: str | None = None
+    """Such as `text/plain`, if the server says."""
     template: bool = False
     """Whether `uri` has `{fields}` to fill in."""
 
@@ -165,6 +172,7 @@ class McpChanged(Event):
 
     type = "mcp.changed"
     status: McpStatus
+    """How it stands now."""
 
 
 class McpOperations(Protocol):

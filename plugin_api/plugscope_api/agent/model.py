@@ -28,12 +28,7 @@ _MODEL_ID = r"[^/]+/.+"
 
 
 class ModelError(Exception):
-    """A model gave no reply. The message says what to do about it.
-
-    `status` is the HTTP status, if there was one. `retry_after` is how many seconds the server asked us to wait.
-    `objection` is what the server said, if it objected to something in the request: the host then looks for what to
-    leave out.
-    """
+    """A model gave no reply. The message says what to do about it."""
 
     def __init__(
         self,
@@ -44,11 +39,16 @@ class ModelError(Exception):
         retry_after: float | None = None,
         objection: str | None = None,
     ) -> None:
+        """Make one, as a WireProtocol or a test does. Each keyword is the attribute of the same name."""
         super().__init__(message)
         self.status = status
+        """The HTTP status, if there was one."""
         self.retryable = retryable
+        """Whether the same request may succeed if it is sent again."""
         self.retry_after = retry_after
+        """How many seconds the server asked us to wait."""
         self.objection = objection
+        """What the server said, if it objected to part of the request. The Host then looks for what to leave out."""
 
 
 class BadKey(ModelError):
@@ -87,6 +87,7 @@ class Provider:
     env: Sequence[str] = field(default=(), validator=validators.not_(validators.instance_of(str)))
     """The environment variables that may hold its key."""
     base_url: str | None = field(default=None, repr=SECRET)  # it may hold a password or a token
+    """Its address, without the protocol's own path, such as `/chat/completions`."""
     api_key: str | None = field(default=None, repr=SECRET)
     """A key that comes before a stored one, and before those in `env`."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
@@ -123,12 +124,16 @@ class ProviderEditor(BaseEditor[Provider]):
 
 @frozen
 class Cost:
-    """A model's prices, in US dollars for a million tokens. Cached tokens with no price cost what `input` does."""
+    """A model's prices, in US dollars for a million tokens."""
 
     input: float
+    """For input that is not cached."""
     output: float
+    """For output, with reasoning."""
     cache_read: float | None = None
+    """For input that is read from the cache. With None, it costs what `input` does."""
     cache_write: float | None = None
+    """For input that is written to the cache. With None, it costs what `input` does."""
     tiers: Mapping[int, Cost] = field(factory=dict, hash=False)
     """The prices of a request whose input is over so many tokens."""
 
@@ -143,15 +148,17 @@ class Cost:
 
 @frozen
 class Variant:
-    """What `provider/model#variant` merges into each request."""
+    """A named set of options for a model, which is chosen by `provider/model#variant`."""
 
     body: Mapping[str, Any] = field(factory=dict, repr=SECRET)
+    """Merged into each request's body."""
     headers: Mapping[str, str] = field(factory=dict, repr=SECRET)
+    """Added to each request."""
 
 
 @frozen
 class Model:
-    """One of a provider's models. Its `package`, `base_url` and `api_key` override the provider's."""
+    """One of a provider's models."""
 
     id: str = field(validator=validators.matches_re(_MODEL_ID))
     """`provider/model`."""
@@ -166,8 +173,11 @@ class Model:
     model_id: str | None = None
     """The provider's own name for it, if that is not the one in `id`."""
     package: str | None = None
+    """The id of the WireProtocol that it speaks, if that is not its provider's."""
     base_url: str | None = field(default=None, repr=SECRET)
+    """Its address, if that is not its provider's."""
     api_key: str | None = field(default=None, repr=SECRET)
+    """Its key, if that is not its provider's."""
     cost: Cost | None = None
     """Its prices. None leaves them to the list that comes with genai-prices."""
     tools: bool = True

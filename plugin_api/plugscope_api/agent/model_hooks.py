@@ -27,7 +27,7 @@ __all__ = [
 
 @define
 class AboutModel(OnBehalf):
-    """What every hook around a model request is told."""
+    """The base of the events of the hooks around a model request."""
 
     provider: Provider
     model: Model
@@ -41,11 +41,14 @@ class AboutModel(OnBehalf):
 
 @define
 class BeforeModel(AboutModel):
-    """An attempt about to be made. A hook may change `base_url`, `headers`, and the options in `body`."""
+    """The event of the `model.request` hook: an attempt that is about to be made. A hook may change these fields."""
 
     base_url: str | None = field(repr=SECRET)
+    """The address to send it to."""
     headers: dict[str, str] = field(repr=SECRET)
+    """The headers to add to the protocol's own."""
     body: dict[str, Any] = field(repr=SECRET)
+    """The options to merge into the request's body, such as `temperature`."""
 
     def _check(self) -> None:
         require("base_url", self.base_url, str | None)
@@ -56,24 +59,28 @@ class BeforeModel(AboutModel):
 
 @define
 class HttpRequest(AboutModel):
-    """The request as it will be sent, with its key. A hook may edit its headers or URL, or replace it."""
+    """The event of the `http.request` hook: a request that is about to be sent."""
 
     request: httpx2.Request = field(repr=SECRET)
+    """The request, with its key. A hook may edit its headers or URL, or replace it."""
 
 
 @define
 class HttpResponse(AboutModel):
-    """The response, whatever its status, before its body is read. A hook may replace it."""
+    """The event of the `http.response` hook: a response, whatever its status."""
 
     request: httpx2.Request = field(repr=SECRET)
+    """The request that was sent."""
     response: httpx2.Response
+    """The response, whose body has not been read. A hook may replace it."""
 
 
 @define
 class Retry(AboutModel):
-    """A failed attempt. A hook may change `retry`, `delay` and `next_model`."""
+    """The event of the `retry` hook: a failed attempt. A hook may change `retry`, `delay` and `next_model`."""
 
     error: ModelError
+    """Why it failed."""
     attempt: int
     """Which attempt it was for this reply, from 1."""
     retry: bool
@@ -90,7 +97,7 @@ class Retry(AboutModel):
 
 @define
 class SettledModel(AboutModel):
-    """How an attempt to get a reply ended. Fired exactly once for every attempt, of every `kind`."""
+    """The event of the `model.settled` hook: how an attempt ended. It fires once for every attempt, of every `kind`."""
 
     attempt: int
     """Which attempt it was for this reply, from 1."""

@@ -26,18 +26,20 @@ __all__ = [
 
 @frozen
 class ToolSpec:
-    """A tool as a model is shown it. `input` is the JSON Schema that calls are checked against."""
+    """A tool as a model is shown it."""
 
     id: str
     """The name by which the model calls it."""
     description: str
+    """What the model is told that it does."""
     input: Mapping[str, Any]
+    """The JSON Schema of its input."""
     tool: str = field(default=Factory(lambda spec: spec.id, takes_self=True), kw_only=True, eq=False, repr=False)
     """The id of the tool that such a call reaches. It differs from `id` once a hook has renamed it."""
 
 
 class Transport(Protocol):
-    """A protocol's way out to its provider."""
+    """What a WireProtocol sends its HTTP requests through, so that the hooks see them."""
 
     def send(self, request: ModelRequest, built: httpx2.Request) -> AbstractAsyncContextManager[httpx2.Response]:
         """Send any request through the HTTP hooks, and hold its response open. Raises ModelError unless it succeeds."""
@@ -68,14 +70,18 @@ class ModelRequest:
     system: Sequence[str]
     """The paragraphs of the system prompt."""
     messages: Sequence[Message]
+    """The conversation."""
     tools: Sequence[ToolSpec]
+    """The tools to show the model."""
     origin: Origin
     on_delta: Callable[[Text | Reasoning], None]
     """Takes text and reasoning as they arrive."""
     options: Mapping[str, Any] = field(repr=SECRET)
     """What to merge into the request's body."""
     headers: Mapping[str, str] = field(repr=SECRET)
+    """The headers to add to the protocol's own."""
     base_url: str | None = field(repr=SECRET)
+    """The address to send it to."""
     credential: Credential | None
     """The key or token to send, if the provider has one."""
     http: Transport = field(repr=False)
@@ -91,6 +97,7 @@ class ModelReply:
     """A model's whole answer to one request. The host fills in `omissions`, and a cost that the protocol leaves out."""
 
     parts: tuple[Part, ...]
+    """Its text, reasoning and tool calls, in order."""
     usage: Usage = Usage()  # noqa: RUF009
     finish: Literal["stop", "length", "refusal"] = "stop"
     """Why it ended: the model was done, reached its output limit, or refused."""
@@ -102,16 +109,17 @@ class ModelReply:
 
 @frozen
 class WireProtocol:
-    """How to speak to the providers whose `package` is this `id`. `complete` raises ModelError when it cannot."""
+    """A way to speak to providers: to those whose `package` is this `id`."""
 
     id: str
     complete: Callable[[ModelRequest], Awaitable[ModelReply]]
+    """Makes one attempt, and gives the reply. It raises ModelError when it cannot."""
     replay: bool = False
     """Whether every model behind it is a replay."""
     variants: Mapping[str, Variant] = field(factory=dict)
     """The variants that every model behind it has, besides its own."""
     structured_output: bool | Callable[[Provider, Model], bool] = False
-    """Whether it sends a request's `output`, or a function that says for which models. A model's own word wins."""
+    """Whether it sends a request's `output`, or a function that says for which models. A Model can override it."""
 
 
 PROTOCOLS: Domain[WireProtocol] = Domain("protocol", WireProtocol)

@@ -29,7 +29,7 @@ __all__ = [
 ]  # fmt: skip
 
 Answer = Literal["once", "always", "reject"]
-"""What a person can say to a Question."""
+"""What a person can say to a Question: allow this call, allow it and remember that, or refuse it."""
 
 
 class RuleEditor(Editor[Rule]):
@@ -48,18 +48,24 @@ RULES = Domain("permission", Rule, RuleEditor, guarded=True)
 
 @define(on_setattr=setters.validate)
 class Evaluation:
-    """The verdict on one action of a call. A hook may change `effect`, and say why in `message`."""
+    """The event of the `evaluate` hook: the verdict on one action of a call, which a hook may change."""
 
     action: str
+    """What the call would do, such as "edit"."""
     resources: Sequence[str]
+    """What it would do that to."""
     effect: Verdict = field(validator=VERDICTS)
+    """The verdict so far. A hook may change it, and say why in `message`."""
     message: str | None
     """With "deny" it goes to the model, and with "ask" to the person."""
     tool: str
+    """The id of the tool that is called."""
     call_id: str
     session_id: str | None
     agent: str | None
+    """The id of the agent whose rules apply, if any."""
     caller: Any
+    """The JSON value by which the application said who is asking."""
     input: Any = None
     """A copy of the call's JSON input."""
 
@@ -70,12 +76,15 @@ class Question:
 
     id: str
     tool: str
+    """The id of the tool that is called."""
     needs: tuple[Decision, ...]
     """What the rules say to ask about. One answer settles them all."""
     call_id: str
     session_id: str | None = None
     agent: str | None = None
+    """The id of the agent whose rules apply, if any."""
     caller: Any = None
+    """The JSON value by which the application said who is asking."""
     input: Any = field(default=None, hash=False)
     """The call's JSON input, as the hooks left it. The answer covers this input alone."""
     message: str | None = None
@@ -89,6 +98,7 @@ class Reject:
     """What an `ask=` callback returns in place of "reject", to tell the model why."""
 
     message: str
+    """What the model is told."""
 
 
 @frozen
@@ -109,7 +119,7 @@ class UnknownQuestion(LookupError):
 
 @frozen
 class PermissionAsked(Event):
-    """The event of a Question being put."""
+    """A Question has been put."""
 
     type = "permission.asked"
     question: Question
@@ -117,11 +127,12 @@ class PermissionAsked(Event):
 
 @frozen
 class PermissionAnswered(Event):
-    """The event of a Question being answered or withdrawn."""
+    """A Question has been answered or withdrawn."""
 
     type = "permission.answered"
     question: Question
     answer: Literal["once", "always", "reject", "withdrawn"]
+    """What was said, or "withdrawn" if the call no longer waits."""
 
 
 EVALUATE = HookPoint("permission.evaluate", Evaluation)

@@ -30,22 +30,23 @@ def _source(reference: Reference) -> str:
 
 @frozen
 class Reference:
-    """A folder or a repository that agents may read beside the project.
-
-    A `path`, which may be relative to the Location, or a `repository` and perhaps a `branch`, tag or commit.
-
-    A `hidden` one may be read, but the agent is not told of it. `source` is the path or repository, fit to show.
-    """
+    """A folder or a repository that agents may read beside the project. It has a `path` or a `repository`."""
 
     id: str
     path: Path | None = field(default=None, converter=converters.optional(Path))
+    """The folder, which may be relative to the Location's directory."""
     repository: str | None = field(default=None, repr=SECRET)
+    """The git repository to fetch."""
     branch: str | None = None
+    """Its branch, tag or commit."""
     description: str = ""
+    """What the agent is told that it holds."""
     hidden: bool = False
+    """If true, the agent is not told of it, but may still read it."""
     configured: bool = field(default=False, kw_only=True, eq=False)
     """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
     source: str = field(init=False, default=Factory(_source, takes_self=True))
+    """The path or the repository, without any password. It is worked out, and cannot be given."""
 
     def __attrs_post_init__(self) -> None:
         if (self.path is None) == (self.repository is None):

@@ -172,7 +172,16 @@ class SessionOperations(Protocol):
     ) -> Effect[Reply[Out], _Failure, Never]:
         """Run a turn, after those that came before it, and return the reply. Cancelling this cancels the turn.
 
-        With `output`, a class or a JSON Schema, the reply's `output` is one of those.
+        ```python
+        reply = await here.session.prompt(session.id, "Sort this ticket", output=Triage)
+        print(reply.output.team, reply.usage.cost)
+        ```
+
+        With `output`, a class or a JSON Schema, the reply's `output` is an instance of the class, or JSON that fits the
+        schema.
+
+        Fails with a ModelError if the model gives no reply, and with `Interrupted`, BudgetExceeded, OutputError or
+        another SessionError if the turn cannot end well. A defect in a hook or a protocol is raised as it is.
         """
 
     @remote
@@ -187,7 +196,15 @@ class SessionOperations(Protocol):
     def stream(
         self, id: str, text: str, *, output: Output[Out] = None, **options: Unpack[PromptOptions]
     ) -> Effect[TurnStream[Out], _Failure, Never]:
-        """As `send`, but give the turn's events, from its first to its TurnEnded."""
+        """As `send`, but give the turn's events, from its first to its TurnEnded.
+
+        ```python
+        async with await here.session.stream(session.id, "Hello") as events:
+            async for event in events:
+                if isinstance(event, TextDelta):
+                    print(event.text, end="")
+        ```
+        """
 
     # Neither of these is remote: they would take a remote caller's text past the `prompt` hooks.
     def note(
@@ -253,15 +270,25 @@ class SessionOperations(Protocol):
 class Sessions(Surface, SessionOperations):
     """`here.session`: conversations, their turns and their history.
 
+    ```python
     session = await here.session.create()
     reply = await here.session.prompt(session.id, "Review calc.py")
+    ```
     """
 
     name = "session"
 
 
 class PluginSessions(Sessions, PluginSurface):
-    """`ctx.session`: as `Sessions`, and a plugin can hook prompts and model requests."""
+    """`ctx.session`: all of `Sessions`, and the hooks on prompts and model requests.
+
+    ```python
+    def add_policy(event: StepContext) -> None:
+        event.system.append("Never promise a refund.")
+
+    await ctx.session.hook("context", add_policy)
+    ```
+    """
 
     points = MappingProxyType(
         {
@@ -323,7 +350,20 @@ class PluginSessions(Sessions, PluginSurface):
     @overload
     def hook(self, name: Literal["retry"], hook: Hook[Retry], /, *, provider: str | None = None) -> _Registered: ...
     def hook(self, name: str, hook: Hook[Any], /, *, provider: str | None = None) -> _Registered:
-        """Run `hook` in every session, or only on the requests that go to the provider with this id."""
+        """Run `hook` in every session, or only on the requests that go to the provider with this id.
+
+        - "prompt": a prompt is about to be stored. See `BeforePrompt`.
+        - "request": a model is about to be asked, for any reason. See `BeforeRequest`.
+        - "context", "generate", "compaction", "title": the same, for one reason. See `StepContext`, `BeforeGenerate`,
+          `BeforeCompaction` and `BeforeTitle`.
+        - "model.request", "http.request", "http.response": an attempt is on its way. See `BeforeModel`, `HttpRequest`
+          and `HttpResponse`.
+        - "retry": an attempt has failed. See `Retry`.
+        - "model.settled": an attempt has ended, however it did. See `SettledModel`.
+        - "idle": a turn is about to end well. See `BeforeIdle`.
+
+        Any but "model.settled" may refuse by raising a SessionError. "prompt" and "idle" take no `provider`.
+        """
         if provider is None:
             return self._hook(name, hook)
         if name in ("prompt", "idle"):

@@ -34,7 +34,7 @@ class SessionCreated(SessionEvent):
 
 @frozen
 class SessionUpdated(SessionEvent):
-    """A session's agent, model, title or rules have changed."""
+    """A session's agent, model, title, metadata or rules have changed."""
 
     type = "session.updated"
     session: Session
@@ -53,11 +53,12 @@ class SessionCompacted(SessionEvent):
 
     type = "session.compacted"
     summary: str
+    """The summary's text."""
 
 
 @frozen
 class SessionNoted(SessionEvent):
-    """A synthetic message has been stored."""
+    """A program has added a message to a session, as with `session.note`."""
 
     type = "session.noted"
     message: Message
@@ -113,8 +114,11 @@ class StepStarted(SessionEvent):
     type = "step.started"
     message_id: str
     agent: str | None
+    """The id of the agent that takes the step."""
     model: str
+    """The id of the model that is asked."""
     replay: bool
+    """Whether that model only replays a script."""
 
 
 @frozen
@@ -125,6 +129,7 @@ class TextDelta(SessionEvent):
     piece_of = "message_id"
     message_id: str
     text: str
+    """The new piece."""
 
 
 @frozen
@@ -135,15 +140,17 @@ class ReasoningDelta(SessionEvent):
     piece_of = "message_id"
     message_id: str
     text: str
+    """The new piece."""
 
 
 @frozen
 class StepRetried(SessionEvent):
-    """An attempt at a message failed, or did not fit the `output`. Drop its deltas so far: `model` is asked next."""
+    """An attempt at a message failed, or did not fit the `output`. Drop the deltas that it has sent so far."""
 
     type = "step.retried"
     message_id: str
     model: str
+    """The id of the model that is asked next."""
 
 
 @frozen
@@ -156,10 +163,11 @@ class StepEnded(SessionEvent):
 
 @frozen
 class CallStarted(SessionEvent):
-    """A model's tool call is about to take the call path."""
+    """A model's tool call is about to go through the hooks, schemas and permissions."""
 
     type = "call.started"
     call: ToolUse
+    """The call, as the model wrote it."""
 
 
 @frozen
@@ -168,3 +176,4 @@ class CallEnded(SessionEvent):
 
     type = "call.ended"
     result: ToolReply
+    """The result, as the model will read it."""

@@ -24,12 +24,15 @@ __all__ = [
 
 @define
 class BeforePrompt(OnBehalf):
-    """A prompt that is about to be stored. A hook may change any field but `origin`."""
+    """The event of the `prompt` hook: a prompt that is about to be stored. A hook may change all but `origin`."""
 
     text: str
+    """What the prompt says."""
     attachments: list[Attachment]
+    """The parts that follow its text."""
     origin: Origin
     metadata: dict[str, Any] = Factory(dict)
+    """JSON to store with its message. No model is shown it."""
     models: list[str] = Factory(list)
     """The models to try, in order. If there is none, the session's or the agent's is used."""
     budget: Budget | None = None
@@ -45,7 +48,7 @@ class BeforePrompt(OnBehalf):
 
 @define
 class BeforeRequest(AboutModel):
-    """What a model is about to be shown, for a step, a title, a summary or `generate`.
+    """The event of the `request` hook: what a model is about to be shown, for a step, a title, a summary or `generate`.
 
     A hook's edits hold for this request alone: the history does not change.
     """
@@ -53,6 +56,7 @@ class BeforeRequest(AboutModel):
     system: list[str]
     """The paragraphs of the system prompt."""
     messages: list[Message]
+    """The conversation."""
     options: dict[str, Any] = field(repr=SECRET)
     """What is merged into the request's body, such as `temperature`."""
     tools: Sequence[ToolSpec] = field(default=(), kw_only=True)
@@ -80,7 +84,7 @@ class BeforeRequest(AboutModel):
 
 @define
 class StepContext(BeforeRequest):
-    """What one step shows the model.
+    """The event of the `context` hook: what one step shows the model.
 
     The model cannot call a tool that a hook took out, unless it is put in `unlisted`. Another tool still can.
     """
@@ -93,15 +97,15 @@ class StepContext(BeforeRequest):
 
 @define
 class BeforeGenerate(BeforeRequest):
-    """What `session.generate` is about to ask."""
+    """The event of the `generate` hook: what `session.generate` is about to ask."""
 
 
 @define
 class BeforeCompaction(BeforeRequest):
-    """The `messages` that are about to give way to a summary."""
+    """The event of the `compaction` hook: the `messages` that are about to give way to a summary."""
 
     summary: str | None = None
-    """A hook that sets it saves asking the model."""
+    """If a hook sets it, it is the summary, and no model is asked."""
 
     def _check(self) -> None:
         super()._check()
@@ -110,10 +114,10 @@ class BeforeCompaction(BeforeRequest):
 
 @define
 class BeforeTitle(BeforeRequest):
-    """A session about to be named."""
+    """The event of the `title` hook: a session that is about to be named."""
 
     title: str | None
-    """It begins as the prompt's first line. None has the model write one."""
+    """The title. It begins as the prompt's first line. Set it to None to have the model write one."""
 
     def _check(self) -> None:
         super()._check()
@@ -122,7 +126,10 @@ class BeforeTitle(BeforeRequest):
 
 @define
 class BeforeIdle(OnBehalf):
-    """A turn that is about to end well, with no prompt waiting behind it. A hook that sets `message` makes it go on."""
+    """The event of the `idle` hook: a turn that is about to end well, with no prompt waiting behind it.
+
+    A hook that sets `message` makes the turn go on, within the same budget and step limit.
+    """
 
     origin: Origin
     text: str
@@ -130,7 +137,7 @@ class BeforeIdle(OnBehalf):
     output: Any = None
     """Its typed answer as JSON data, if one was asked for."""
     steps: int = 1
-    """How many the turn has taken."""
+    """How many steps the turn has taken."""
     usage: Usage = Usage()  # noqa: RUF009
     """What the turn has used."""
     message: str | None = None

@@ -16,7 +16,17 @@ from .permission import Rule
 __all__ = ["Budget", "PromptOptions", "Reply", "Session", "Turn", "TurnStatus", "TurnStream"]
 
 TurnStatus = Literal["queued", "running", "suspended", "completed", "failed", "crashed", "cancelled", "joined"]
-"""How a turn stands. It has ended unless it is `queued`, `running` or `suspended`."""
+"""How a turn stands. It has ended unless it is one of the first three.
+
+- "queued": it waits for the turns before it, or for a worker.
+- "running": a worker is running it.
+- "suspended": all its unfinished calls wait for a person, so it runs on no worker.
+- "completed": it has a reply.
+- "failed": it ended with a typed error, such as a ModelError or a hook's refusal.
+- "crashed": a hook or a protocol had a defect, or its process died.
+- "cancelled": it was interrupted, its caller was cancelled, or the Host closed.
+- "joined": its prompt steered another turn, whose reply it shares.
+"""
 Out = TypeVar("Out", covariant=True, default=Any)
 
 
@@ -26,10 +36,13 @@ class Session:
 
     id: str
     agent: str | None
+    """The id of the agent that it uses, if one was chosen."""
     model: str | None
-    """Without one, its agent's is used, or else the default."""
+    """The model that it uses. Without one, its agent's is used, or else the default."""
     title: str | None
+    """What to call it in a list. Unless one is given, its first prompt gives it one."""
     created: datetime
+    """When it was created."""
     updated: datetime
     """When it was last prompted."""
     parent_id: str | None = None
@@ -38,7 +51,7 @@ class Session:
     rules: tuple[Rule, ...] = ()
     """The permission rules that bind it: its ancestors', and then its own."""
     ancestors: tuple[str, ...] = ()
-    """The agents above a child session."""
+    """The ids of the agents of the sessions above it."""
     owner: str | None = None
     """Whose it is, such as an end user's id. It never changes, and its children have the same."""
     metadata: Mapping[str, Any] = field(factory=dict, hash=False)
@@ -51,13 +64,15 @@ class Session:
 
 @frozen
 class Reply(Generic[Out]):
-    """The model's last words, and what the whole turn used."""
+    """The result of a turn: the model's last words, and what the whole turn used."""
 
     text: str
+    """The text of the model's last message."""
     model: str
-    """The one that answered."""
+    """The id of the model that answered."""
     usage: Usage
     steps: int = 1
+    """How many steps the turn took. A step is one message of the model's, with its tool calls."""
     finish: Literal["stop", "length", "refusal", "steps", "rejected"] = "stop"
     """Why it ended. "steps" is the agent's step limit, and "rejected" a person refusing a call, with no message."""
     replay: bool = False
@@ -68,15 +83,16 @@ class Reply(Generic[Out]):
 
 @frozen
 class Turn:
-    """One prompt, and how it stands. A typed error is `failed`; a defect or the death of its process is `crashed`."""
+    """One prompt, and all that the agent does to answer it."""
 
     id: str
     session_id: str
     text: str
-    """The prompt's, as the hooks left it. A compaction has none."""
+    """The prompt's text, as the hooks left it. A compaction has none."""
     status: TurnStatus
+    """How it stands."""
     reply: Reply | None = None
-    """That of a `completed` turn. Its `output` is JSON."""
+    """Its reply, if it is "completed". The reply's `output` is JSON."""
     error: str | None = None
     """Why it failed or crashed."""
     joined: str | None = None
@@ -118,11 +134,15 @@ class PromptOptions(TypedDict, total=False):
     caller: Any
     """JSON that says for whom the turn acts. Hooks and tools find it in their `origin`."""
     key: str | None
-    """A key that the session has seen starts nothing, and gives the outcome of the turn that it came with."""
+    """Makes a retry safe. A key that the session has seen starts nothing, and gives the outcome of its first turn."""
     metadata: Mapping[str, Any] | None
     """JSON to store with the prompt's message. No model is shown it."""
     steer: bool
-    """Whether to join the running turn before its next step, and share its reply, if that runs with these options."""
+    """Whether to join the running turn before its next step, and share its reply.
+
+    It joins only a turn with the same `agent` and `caller`, and the same `model`, `output` and `budget` if it names
+    any. Otherwise it queues.
+    """
 
 
 class TurnStream(Protocol[Out]):

@@ -21,16 +21,21 @@ __all__ = ["BeforeShell", "PluginShell"]
 
 @define
 class BeforeShell:
-    """A process that is about to start. Permission has been given, and what a hook changes is not judged again.
+    """The event of the `create.before` hook: a process that the `shell` tool is about to start.
 
-    `env` is the whole environment, and `timeout` is in seconds.
+    Permission has been given, and what a hook changes is not judged again.
     """
 
     command: str
+    """The command line."""
     cwd: Path
+    """The folder that it starts in."""
     shell: str
+    """The program that runs it."""
     timeout: float
+    """How many seconds it may take."""
     env: dict[str, str] = field(repr=SECRET)
+    """Its whole environment."""
     origin: Origin
 
 

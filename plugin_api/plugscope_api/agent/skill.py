@@ -15,16 +15,17 @@ __all__ = ["SKILLS", "PluginSkills", "Skill", "SkillEditor", "SkillFields", "Ski
 
 @frozen
 class Skill:
-    """Instructions that a model can load when it needs them.
-
-    `folder` holds the files that `body` refers to, and may be read. The model is not told of a `hidden` skill.
-    """
+    """Instructions that a model can load when it needs them."""
 
     id: str
     description: str = ""
+    """When to use it. The model is told this and the id."""
     body: str = ""
+    """The instructions, which the `skill` tool loads."""
     folder: Path | None = None
+    """Holds the files that `body` refers to. The model may read them without asking."""
     hidden: bool = False
+    """If true, the model is not told of it."""
     configured: bool = field(default=False, kw_only=True, eq=False)
     """Whether config defines it. Plugins may update or remove it, but one that they add in its place gives way."""
 

@@ -85,14 +85,19 @@ class ToolFields(TypedDict, total=False):
 class Tool(Generic[In, Out]):
     """A function that a model or a program can call.
 
-        await ctx.tool.transform(lambda tools: tools.add(Tool.of(refund)))
+    ```python
+    await ctx.tool.transform(lambda tools: tools.add(Tool.of(refund)))
+    ```
 
-    `Tool.of` reads the fields off a function. The constructor takes them as they are, with a function of two arguments:
+    `Tool.of` reads the fields off a function. The constructor takes them as they are:
 
-        Tool(name="count", description="Counts words", input=Text, output=int, execute=count_words)
+    ```python
+    Tool(name="count", description="Counts words", input=Text, output=int, execute=count_words)
+    ```
     """
 
     name: str = field(validator=validators.matches_re(r"\S+"))
+    """What it is called within its `namespace`. It has no spaces."""
     description: str = field(default="", validator=validators.instance_of(str))
     """What the model is told that it does."""
     input: type[In] | JsonSchema = _NO_INPUT
@@ -106,11 +111,17 @@ class Tool(Generic[In, Out]):
     action: str | None = None
     """What permission is asked for. By default, its id."""
     resources: _Resources[In] | None = None
-    """Gives what the action is on, from the checked input. By default that is `*`."""
+    """Gives, from the checked input, what the action is on. By default that is `*`.
+
+    A Path is judged as a file, and so is text if the action is `read` or `edit`.
+    """
     codemode: bool = True
     """Whether it joins the Code Mode catalog."""
     mutates: bool = False
-    """Whether it changes what other calls may see. If so, it keeps its place among a reply's calls, and runs alone."""
+    """Whether it changes what other calls may see.
+
+    Such a call waits for the earlier calls of its reply, and the later ones wait for it. Others run side by side.
+    """
     timeout: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
     """The seconds that a call may run, in place of `Timeouts.tool`. `math.inf` is no limit."""
     concurrency: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
@@ -157,10 +168,12 @@ class Tool(Generic[In, Out]):
     def of(fn: Callable[..., Any], /, **fields: Unpack[ToolFields]) -> Any:
         """The tool that calls a plain, async or effect function, or a bound method.
 
-            async def refund(order: int, cents: int, call: ToolCall) -> Receipt:
-                '''Refund part of an order.'''
+        ```python
+        async def refund(order: int, cents: int, call: ToolCall) -> Receipt:
+            '''Refund part of an order.'''
 
-            tools.add(Tool.of(refund, timeout=30))
+        tools.add(Tool.of(refund, timeout=30))
+        ```
 
         The name and description are the function's. The input has a field for each parameter, described by the
         docstring, and the output is the return type. A `ToolCall` parameter is given the call. `fields` replace any of
@@ -187,13 +200,11 @@ class ToolEditor(BaseEditor[Tool[Any, Any]]):
 
 @frozen
 class Namespace:
-    """A group of tools.
-
-    Says what the tools with this `namespace` are for. Code Mode shows it once, for them all.
-    """
+    """A group of tools: those whose `namespace` is this `id`."""
 
     id: str
     description: str = field(validator=validators.instance_of(str))
+    """What they are for. Code Mode shows it once, for them all."""
 
 
 TOOLS: Domain[Tool[Any, Any], ToolEditor] = Domain("tool", Tool, ToolEditor)
@@ -204,57 +215,76 @@ NAMESPACES: Domain[Namespace] = Domain("tool.namespace", Namespace)
 
 @define
 class BeforeTool(OnBehalf):
-    """The event of `execute.before`: a call that has yet to be looked up, checked or allowed.
+    """The event of the `execute.before` hook: a call that has yet to be looked up, checked or allowed.
 
-    `input` is unchecked JSON data, or the raw text if that was not JSON. A hook may replace it, or `tool`.
+    A hook may replace `tool` or `input`, or refuse the call by raising a ToolError.
     """
 
     tool: str
+    """The id of the tool that is asked for."""
     input: Any
+    """Unchecked JSON data, or the raw text if that was not JSON."""
     id: str
     parent_id: str | None
+    """The call that made this one, if it is nested."""
     origin: Origin
 
 
 @define
 class AfterTool(OnBehalf):
-    """The event of `execute.after`.
+    """The event of the `execute.after` hook: a tool has given a result or an error.
 
-    The tool gave a `result` or an `error`. A hook may replace either, or set `error` to None and give a result.
+    A hook may replace either, or set `error` to None and give a result. A new result is checked as the tool's was.
     """
 
     tool: str
+    """The tool's id."""
     input: Any
+    """The input, as the `execute.before` hooks left it."""
     id: str
     parent_id: str | None
+    """The call that made this one, if it is nested."""
     origin: Origin
     result: ToolResult[Any] | None
+    """What the tool gave, unless it failed."""
     error: ToolError | None
+    """Why it failed, if it did."""
 
 
 @frozen
 class SettledTool(OnBehalf):
-    """How a call ended. Fired exactly once for every call."""
+    """The event of the `execute.settled` hook: how a call ended.
+
+    It fires exactly once for every call. After a cancellation, its hooks still run, for up to `Timeouts.cleanup`.
+    """
 
     tool: str
+    """The tool's id."""
     input: Any
+    """The input, as the `execute.before` hooks left it."""
     id: str
     parent_id: str | None
+    """The call that made this one, if it is nested."""
     origin: Origin
     status: CallStatus
+    """How it ended."""
     result: ToolResult[Any] | None
+    """Its result, if it completed."""
     error: BaseException | None
+    """Why it did not: a ToolError, a defect or the cancellation."""
 
 
 @frozen
 class ToolProgress(Event):
-    """The event of a tool calling `call.progress`."""
+    """A tool has said how its call is going, with `ToolCall.progress`."""
 
     type = "tool.progress"
     call_id: str
     session_id: str | None
     message: str
+    """What it said."""
     metadata: Mapping[str, Any]
+    """The keywords that it gave."""
 
 
 BEFORE = HookPoint("tool.execute.before", BeforeTool, errors=(ToolError,))
@@ -287,7 +317,17 @@ class Tools(Reader[Tool[Any, Any]], ToolOperations):
 
 
 class PluginTools(Tools, Transformer[ToolEditor]):
-    """`ctx.tool`: as `Tools`, and a plugin can add and change tools, and hook every call."""
+    """`ctx.tool`: all of `Tools`, and a plugin can add and change tools, and hook every call.
+
+    ```python
+    def guard(event: BeforeTool) -> None:
+        if event.tool == "refund" and event.caller != "admin":
+            raise ToolError("Only an admin may refund.")
+
+    await ctx.tool.transform(lambda tools: tools.add(Tool.of(refund)))
+    await ctx.tool.hook("execute.before", guard)
+    ```
+    """
 
     points = MappingProxyType({"execute.before": BEFORE, "execute.after": AFTER, "execute.settled": SETTLED})
 

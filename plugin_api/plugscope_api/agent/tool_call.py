@@ -29,6 +29,7 @@ class ToolError(Refusal):
     """A call did not give a result. The message goes to the model, so say what it can do about it."""
 
     status: ClassVar[CallStatus] = "failed"
+    """The status of a call that ends with it."""
 
 
 class Blocked(ToolError):
@@ -110,18 +111,19 @@ class Origin:
     message_id: str | None = None
     """The model's message, if it is part of a step."""
     agent: str | None = None
+    """The id of the agent whose rules apply, if any."""
     caller: Any = None
     """The JSON value by which the embedder said who is asking."""
     rules: tuple[Rule, ...] = ()
-    """The session's own."""
+    """The session's permission rules."""
     ancestors: tuple[str, ...] = ()
-    """The agents above a subagent."""
+    """The ids of the agents above a subagent."""
     kind: RequestKind = "primary"
     """What a model is being asked for. A turn's steps, and their calls, are "primary"."""
 
 
 class OnBehalf:
-    """Gives a call or a hook's event the most used fields of its `origin` as its own."""
+    """The base of a call or a hook's event, which has the most used fields of its `origin` as its own."""
 
     __slots__ = ()
     origin: Origin
@@ -157,7 +159,7 @@ class ToolCall(OnBehalf, ABC):
     scope: Scope
     """Closes when the tool returns."""
     cancelled: bool
-    """Whether nobody waits for it any more. A plain tool should poll this."""
+    """Whether nobody waits for it any more. A plain function runs in a thread, so it should poll this."""
     answers: tuple[tuple[str, ...], ...]
     """What a person said to each field of the Tool's `form`."""
 

@@ -30,59 +30,64 @@ class VcsError(Exception):
 
 @frozen
 class VcsInfo:
-    """What a working copy is on.
-
-    `branch` is None when no branch is checked out, and `revision` is None before the first commit.
-    """
+    """What a working copy has checked out."""
 
     backend: str
     """The id of the backend that answered."""
     root: Path
+    """The working copy's top folder."""
     branch: str | None = None
+    """The branch, or None if no branch is checked out."""
     revision: str | None = None
+    """The commit, or None before the first one."""
     default_branch: str | None = None
     """The branch that work is merged into, if that is known."""
 
 
 @frozen
 class Branch:
-    """A local or a remote branch, and the revision at its tip."""
+    """A local or a remote branch."""
 
     name: str
+    """Such as `main` or `origin/main`."""
     revision: str
+    """The commit at its tip."""
     current: bool = False
     """Whether it is checked out."""
     remote: bool = False
+    """Whether it is a remote's."""
     upstream: str | None = None
     """The remote branch that it follows."""
 
 
 @frozen
 class FileChange:
-    """A file that differs from the last commit.
-
-    Paths are relative to the root. `staged` says that some of the change is ready to commit.
-    """
+    """A file that differs from the last commit."""
 
     path: str
+    """Relative to the working copy's root."""
     kind: ChangeKind
+    """What has happened to it."""
     old_path: str | None = None
     """Where it was, if it has been renamed."""
     staged: bool = False
+    """Whether some of the change is ready to commit."""
 
 
 @frozen
 class FileDiff:
-    """The changes to one file.
-
-    `patch` is a unified diff. For a binary file it has headers and no lines.
-    """
+    """The changes to one file."""
 
     path: str
+    """Relative to the working copy's root."""
     kind: ChangeKind
+    """What has happened to it."""
     patch: str
+    """A unified diff. For a binary file it has headers and no lines."""
     additions: int = 0
+    """How many lines were added."""
     deletions: int = 0
+    """How many lines were deleted."""
     old_path: str | None = None
     """Where it was, if it has been renamed."""
 
@@ -92,26 +97,32 @@ class DiffRequest:
     """The arguments of `vcs.diff`, as a backend gets them."""
 
     base: str | None
+    """The branch or commit that the work left from. With None, the diff is against the last commit."""
     paths: tuple[str, ...]
+    """The files and folders to compare, relative to the root. With none, all."""
     context: int
     """How many unchanged lines to show around each change."""
 
 
 @frozen(kw_only=True)
 class VcsBackend:
-    """A kind of version control.
+    """A kind of version control, which answers for the Location of the plugin that added it.
 
-    Answers for the Location of the plugin that added it. Its functions raise VcsError when they cannot.
-
-    Of those whose `detect` finds a working copy, the last added serves. If there is a default, it alone is asked.
+    Of the backends that `detect` a working copy, the last to be added is used. If there is a default, it alone is
+    asked. Its functions raise VcsError when they cannot answer.
     """
 
     id: str
     detect: Callable[[], Eventually[bool]]
+    """Says whether the Location is in a working copy of this kind."""
     info: Callable[[], Eventually[VcsInfo]]
+    """Answers `vcs.info`."""
     branches: Callable[[], Eventually[Sequence[Branch]]]
+    """Answers `vcs.branches`."""
     status: Callable[[], Eventually[Sequence[FileChange]]]
+    """Answers `vcs.status`."""
     diff: Callable[[DiffRequest], Eventually[Sequence[FileDiff]]]
+    """Answers `vcs.diff`."""
 
 
 class VcsFields(TypedDict, total=False):

@@ -27,13 +27,12 @@ class SearchError(Exception):
 
 @frozen
 class SearchQuery:
-    """What a search backend is asked.
-
-    Results past `limit` are dropped.
-    """
+    """What a search backend is asked."""
 
     text: str
+    """What to search for."""
     limit: int
+    """How many results are wanted. Any more are dropped."""
 
 
 @frozen
@@ -41,21 +40,22 @@ class SearchResult:
     """One page that a search found."""
 
     url: str
+    """The page's address."""
     title: str = ""
+    """The page's title."""
     snippet: str = ""
+    """A few lines from it."""
     published: str | None = None
     """The date, as the backend writes it."""
 
 
 @frozen
 class SearchBackend:
-    """A search engine.
-
-    `search` gives the best results first, and raises SearchError when it cannot.
-    """
+    """A search engine."""
 
     id: str
     search: Callable[[SearchQuery], Eventually[Sequence[SearchResult]]]
+    """Gives the results, the best first. It raises SearchError when it cannot."""
 
 
 class SearchFields(TypedDict, total=False):

@@ -36,22 +36,22 @@ class UnsavedWork(WorktreeError):
 
 @frozen
 class Worktree:
-    """A second working copy of a project.
-
-    Open it with `host.location(worktree.directory)`.
-    """
+    """A second working copy of a project."""
 
     directory: Path
+    """Where it is. Open it with `host.location(worktree.directory)`."""
     strategy: str
     """The id of the strategy that lists it."""
     branch: str | None = None
+    """The branch that it has checked out, if any."""
 
 
 @frozen
 class WorktreeRequest:
-    """What a strategy is to create. `directory` exists and is empty."""
+    """What a WorktreeStrategy is to create."""
 
     directory: Path
+    """Where to create it. The folder exists, and is empty."""
     branch: str
     """The branch to check out there."""
     start: str | None
@@ -60,17 +60,17 @@ class WorktreeRequest:
 
 @frozen(kw_only=True)
 class WorktreeStrategy:
-    """A way to make working copies of the Location's project. Its functions raise WorktreeError when they cannot.
-
-    `list` leaves out the project's main copy. `remove` raises UnsavedWork rather than lose more than it was told to.
-    New worktrees go in `directory`, or else in the user's data folder.
-    """
+    """A way to make working copies of the Location's project. Its functions raise WorktreeError when they cannot."""
 
     id: str
     create: Callable[[WorktreeRequest], Eventually[Worktree]]
+    """Makes a working copy."""
     list: Callable[[], Eventually[Sequence[Worktree]]]
+    """Gives the working copies, without the project's main one."""
     remove: Callable[[Worktree, Discard], Eventually[None]]
+    """Deletes one. It raises UnsavedWork rather than lose more than it was told to discard."""
     directory: Path | None = None
+    """Where new worktrees go. By default, in the data folder."""
 
 
 class WorktreeFields(TypedDict, total=False):

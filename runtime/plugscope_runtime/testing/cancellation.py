@@ -19,9 +19,20 @@ async def cancellation_sweep(
 ) -> int:
     """Run `program` once whole, then again and again, cancelled one suspension later each time.
 
-    The suspensions of every task that it starts count too. It is cancelled by a cancel scope and, on asyncio, by
-    `Task.cancel()`. The first run that leaks, raises an error or takes more than `patience` seconds raises an
-    AssertionError. Returns the number of runs that were cancelled. `program` takes a Recorder, or nothing.
+    ```python
+    async def program():
+        async with Client() as client:
+            await client.fetch("a")
+
+    assert await cancellation_sweep(program) > 0
+    ```
+
+    `program` is an async function that takes a Recorder, or nothing, and makes its state afresh each time. The
+    suspensions of every task that it starts count too. It is cancelled by a cancel scope and, on asyncio, by
+    `Task.cancel()`.
+
+    Returns the number of runs that were cancelled. Raises AssertionError for the first run that leaks, raises an error
+    or takes more than `patience` seconds. `tolerate` and `ignore` are as for `no_leaks`.
     """
     __tracebackhide__ = True
     subject = Subject(program, patience, tolerate, ignore)

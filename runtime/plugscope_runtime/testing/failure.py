@@ -20,8 +20,10 @@ async def failure_sweep(
 
     The steps are the runtime's acquisitions, layer builds and finalizers, `Recorder.acquire`, and the making of a file,
     socket, database, thread or process. The program may handle the failure, or raise an error that stems from it. The
-    first run that leaks, raises anything else or takes more than `patience` seconds raises an AssertionError.
-    Returns the number of runs in which a step failed.
+    first run that leaks, raises anything else or takes more than `patience` seconds raises an AssertionError. Returns
+    the number of runs in which a step failed.
+
+    The arguments are as for `cancellation_sweep`.
     """
     __tracebackhide__ = True
     subject = Subject(program, patience, tolerate, ignore)

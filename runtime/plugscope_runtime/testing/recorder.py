@@ -24,18 +24,22 @@ from .tasks import survey_tasks
 
 @frozen
 class Event:
-    """Something acquired or released: a `resource` that the test declared, or a scope's `finalizer`."""
+    """One entry of `Recorder.events`: a resource that the test declared, or a finalizer, was acquired or released."""
 
     action: Literal["acquired", "released"]
+    """Which of the two happened."""
     what: Alive
+    """The thing. Its `kind` is "resource" or "finalizer"."""
 
 
 class Resource:
-    """Stands for something that must be released exactly once, and before anything older of the same owner."""
+    """What `Recorder.acquire` returns. It must be released exactly once, and before anything older of its owner."""
 
     def __init__(self, recorder: "Recorder", what: Alive, owner: object) -> None:
         self.what = what
+        """Its name, and the line that acquired it."""
         self.released = False
+        """Whether `release` has been called."""
         self._recorder = recorder
         self._owner: object = what.kind, owner
         recorder._held.setdefault(self._owner, {})[self] = None
@@ -62,16 +66,29 @@ class Resource:
 
 
 class Recorder(Block):
-    """In a `with` block, sees all that the block, its tasks and its threads start, open or change. It judges nothing.
+    """A `with` block that records all that it, its tasks and its threads start, open or change.
 
-    Each thing has an origin: the innermost line that is outside the standard library, the event loop, the runtime and
-    the top-level packages in `ignore`. A module from a file or folder in `unloads` must not stay imported.
+    ```python
+    with Recorder() as recorder:
+        recorder.acquire("lock").release()
+    assert recorder.order() == ["+lock", "-lock"]
+    ```
+
+    It raises nothing: `no_leaks` does that. Each thing has an origin, which is the innermost line outside the standard
+    library, the event loop and the runtime.
     """
 
     def __init__(self, *, ignore: Collection[str] = (), unloads: Collection[Path] = ()) -> None:
+        """Say what to pass over, and what else to watch.
+
+        - `ignore`: more top-level packages whose lines are no origin.
+        - `unloads`: files and folders whose modules must not stay imported.
+        """
         super().__init__(ignore)
         self.events: list[Event] = []
+        """Each acquisition and release, in order."""
         self.misdeeds: list[str] = []
+        """A line for each resource that was released twice or out of order."""
         self._held: dict[object, dict[Resource, None]] = {}  # by owner, oldest first
         self._unloads = unloads
         self._other_tasks: WeakSet[object] = WeakSet()

@@ -55,9 +55,9 @@ async def schedule_sweep(
 ) -> int:
     """Run `program` once as it is, and `runs` times with some of its waits made longer, on the real event loop.
 
-    The first run that raises an error, leaks or takes more than `patience` seconds raises an AssertionError. That gives
-    the seed with which `runs=1` repeats it, and its delays, cut down until none can be spared. Returns the number of
-    runs in which a task was held.
+    Returns the number of runs in which a task was held back. Raises AssertionError for the first run that leaks, raises
+    an error or takes more than `patience` seconds. The message has the `seed` with which `runs=1` repeats it, and the
+    fewest delays that do. The other arguments are as for `cancellation_sweep`.
     """
     __tracebackhide__ = True
     if runs < 1:

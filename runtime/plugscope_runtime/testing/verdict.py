@@ -88,14 +88,21 @@ class Verdict:
 class no_leaks:
     """A block that raises AssertionError if it leaves anything behind, with the line that made each thing.
 
-    `with` serves plain and async code. `async with` first lets the event loop finish what was told to end. Either gives
-    a `Recorder`. A leak whose line contains a text in `tolerate` is no fault.
+    ```python
+    with no_leaks(tolerate=["thread telemetry"]):
+        export_orders()
+    ```
 
-        with no_leaks(tolerate=["thread telemetry"]):
-            ...
+    `with` serves plain and async code. `async with` first lets the event loop finish what was told to end. Either gives
+    a `Recorder`. A block that raises is not judged.
     """
 
     def __init__(self, *, tolerate: Collection[str] = (), ignore: Collection[str] = ()) -> None:
+        """Say what to pass over.
+
+        - `tolerate`: a leak whose line in the report contains one of these texts is no fault.
+        - `ignore`: top-level packages whose frames are skipped, so that a leak is given the line that called them.
+        """
         self._recorder = Recorder(ignore=ignore)
         self._verdict = Verdict(self._recorder, tolerate)
         self._stack = ExitStack()
