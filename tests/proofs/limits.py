@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import deque
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -329,8 +330,9 @@ async def prompt(folder, size):
 
 @limit(999, 10**6, "1,?000")
 async def prompt_queue(folder, count):
-    gate = Gate()
-    async with opened(folder, Fake([use("hold")]).plugin, giving(gate.tool)) as (_, here):
+    gate, model = Gate(), Fake([use("hold")])
+    model.requests = deque(maxlen=1)  # each has a whole history
+    async with opened(folder, model.plugin, giving(gate.tool)) as (_, here):
         session = await here.session.create()
         try:
             for _ in range(count):
