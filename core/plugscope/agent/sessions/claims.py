@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from plugscope.kernel import EventBus, JournaledBus, flush_events, write_and_emit
+from plugscope.kernel import EventBus, JournaledBus, flush_events, join_journal, write_and_emit
 from plugscope.store import Rows, Statement, fenced, unfenced
 from plugscope_api import Event, Interrupted, SessionError, StoreError, Turn
 from plugscope_runtime import uninterruptible, wait
@@ -188,6 +188,7 @@ class Claim:
         )
         give_back = "UPDATE plugscope_claims SET holder = ?, expires = ? WHERE turn_id = ? AND holder = ?"
         id, holder, expires, _ = standing
+        await join_journal(self.database, self.events)  # or its readers on other workers would miss the turn
         self._expires = time.time() + self.worker.seconds
         with unfenced():
             try:
