@@ -63,7 +63,7 @@ _STEPS = (
         "ALTER TABLE plugscope_questions ADD COLUMN session_id TEXT",
         "ALTER TABLE plugscope_questions ADD COLUMN turn_id TEXT",
         "CREATE INDEX plugscope_questions_by_time ON plugscope_questions (location, id)",
-        "CREATE INDEX plugscope_questions_by_session ON plugscope_questions (session_id)",
+        "CREATE INDEX plugscope_questions_by_session ON plugscope_questions (session_id, location, id)",
         "CREATE INDEX plugscope_questions_by_expiry ON plugscope_questions (expires)",
     ),
 )

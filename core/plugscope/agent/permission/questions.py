@@ -85,10 +85,12 @@ class Questions:
         select, values = f"{_WAITING} AND ({holds})", [self._location, *texts]
         if session_id is not None:
             select, values = f"{select} AND session_id = ?", [*values, session_id]
+        order = "id"
         if owner is not None:
-            select = f"{select} AND (SELECT owner FROM plugscope_sessions AS its WHERE its.id = session_id) = ?"
-            values.append(owner)
-        select = f"{select} AND id > ? ORDER BY id LIMIT {page}"
+            owned = "SELECT id FROM plugscope_sessions WHERE location = ? AND owner = ?"
+            select, values = f"{select} AND session_id IN ({owned})", [*values, self._location, owner]
+            order = "id || ''"  # or SQLite reads everybody's, to use the index that has them in order
+        select = f"{select} AND id > ? ORDER BY {order} LIMIT {page}"
         found: builtins.list[Question] = []
         while limit is None or len(found) < limit:
             rows = await self._database.read(select, *values, after or "")
