@@ -38,7 +38,9 @@ async def _load(fleet, clients, seed, options, stalled):
             await fleet.strike(kind, length)
 
     async def converse(number):
+        fleet.sessions += 1
         await clients[number % len(clients)].converse(number, stranger=clients[(number + 1) % len(clients)])
+        fleet.sessions -= 1
         places.release()
         stalled.deadline = anyio.current_time() + STALLED_SECONDS
 

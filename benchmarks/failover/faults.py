@@ -56,6 +56,8 @@ class Fleet:
         self._started = []
         self._serving = {}
         """The port of each process that is sent requests."""
+        self.sessions = 0
+        """How many are under way."""
         self.faults = []
         """Each one's kind, the worker's pid if it is a worker's, and when it began and ended."""
         self.exits = {}
@@ -98,10 +100,10 @@ class Fleet:
 
     async def _busy_worker(self):
         """Where a fault does most harm: one that has just begun a tool, best of all an approved one."""
-        with open(self._actions) as actions, anyio.move_on_after(4 * self._claim):
+        with open(self._actions) as actions:
             actions.seek(0, os.SEEK_END)
             wanted, deadline = ("refund",), time.monotonic() + 1
-            while True:
+            while self.sessions or time.monotonic() < deadline:
                 await anyio.sleep(0.02)
                 for what, _, pid, _ in map(json.loads, actions.readlines()):
                     if what in wanted and (found := [each for each in self._serving if each.pid == pid]):
