@@ -101,6 +101,18 @@ async def test_a_change_made_while_a_tool_runs_elsewhere_follows_its_start(tmp_p
         gate.open.set()
 
 
+async def test_a_worker_stores_the_events_of_a_turn_that_it_resumes_though_nobody_asked_it_to(tmp_path, shared_store):
+    options = {"store": shared_store, "ask": "queue", "config": {"permission": {"say": "ask"}}}
+    async with opened(tmp_path, Fake([use("say")]).plugin, giving(saying("hi")), **options) as (host, here):
+        host.journal(here)
+        turn = await here.session.send((await here.session.create()).id, "Go")
+        [question] = await until(here.permission.list)
+    async with opened(tmp_path, Fake().plugin, giving(saying("hi")), **options) as (host, here):
+        await here.permission.reply(question.id, "once")
+        await here.session.wait(turn.session_id, turn.id)
+        assert (await stored(host.journal(here)))[-5:] == [*STEP, "turn.ended", "session.idle"]
+
+
 async def test_an_operation_is_answered_once_its_events_are_stored(tmp_path, shared_store, slow_to_store):
     async with served(tmp_path, REPORTING, store=shared_store) as one, served(tmp_path, store=shared_store) as two:
         await one("tool.call", tool="report")
