@@ -33,6 +33,29 @@ class Definition:
     def decorators(self) -> list[str]:
         return [ast.unparse(each) for each in getattr(self.node, "decorator_list", ())]
 
+    @property
+    def kind(self) -> str:
+        """Whether it is a "class", a "function" or a "variable". A property is a variable."""
+        if isinstance(self.node, Function):
+            return "variable" if {"property", "cached_property"} & {*self.decorators} else "function"
+        return "class" if isinstance(self.node, ast.ClassDef) else "variable"
+
+    @property
+    def attached(self) -> Definition | None:
+        """The Surface, if it is an attribute such as `tool = Attached(Tools)`."""
+        match self.node:
+            case ast.Assign(value=ast.Call(ast.Name("Attached"), [surface])):
+                return self.find(surface)
+        return None
+
+    @property
+    def options(self) -> Definition | None:
+        """The TypedDict, if it or the last of its overloads takes `**options: Unpack[Options]`."""
+        match [self.node, *self.overloads][-1]:
+            case ast.AST(args=ast.arguments(kwarg=ast.arg(annotation=ast.Subscript(ast.Name("Unpack"), options)))):
+                return self.find(options)
+        return None
+
     def find(self, written: ast.expr) -> Definition | None:
         """What a name in its source, such as `Layer` or `Layer[A]`, stands for, if that is one of ours."""
         named = written.value if isinstance(written, ast.Subscript) else written
@@ -57,13 +80,13 @@ def find(module: str, name: str) -> Definition | None:
 
 def bases(cls: Definition) -> list[Definition]:
     """Those of a class's bases that are ours."""
-    return [base for base in map(cls.find, cls.node.bases) if base]
+    return [base for base in map(cls.find, getattr(cls.node, "bases", ())) if base]
 
 
 @cache
 def members(cls: Definition) -> dict[str, Definition]:
     """What a class itself defines, with the attributes that its `__init__` sets."""
-    own = _defined(cls.module, cls.node.body)
+    own = _defined(cls.module, cls.node.body) if cls.kind == "class" else {}
     if init := own.get("__init__"):
         types = {each.arg: each.annotation for each in ast.walk(init.node.args) if isinstance(each, ast.arg)}
         for name, attribute in _defined(cls.module, init.node.body, prefix="self.").items():

@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container
+import re
+from collections.abc import Container, Mapping
 from copy import deepcopy
 
-from definitions import Definition, Function, find
+from definitions import Definition, Function, find, members
 
-WIDTH = 96
+WIDTH = 88
 
 
-def heading(definition: Definition, shown: Container[Definition], node: ast.stmt | None = None) -> str:
-    """The code that introduces a definition, or one of its overloads. Aliases that are not `shown` are spelled out."""
-    node = _Aliases(definition, shown).visit(deepcopy(_without_body(node or definition.node)))
-    if isinstance(node, ast.ClassDef):
+def heading(definition: Definition, node: ast.stmt, owner: Definition, shown: Mapping[Definition, str]) -> str:
+    """The code that introduces a definition, or one of its overloads, as a member of `owner`.
+
+    Aliases are spelled out, unless they are among those `shown`.
+    """
+    node = _Aliases(definition, shown, _inherited_types(owner, definition)).visit(deepcopy(_without_body(node)))
+    if definition.kind == "class":
         listed = [ast.unparse(each) for each in node.bases if not ast.unparse(each).startswith("_")]
         marks = "".join(f"@{each}\n" for each in map(_record_mark, definition.decorators) if each)
-        return f"{marks}class {node.name}({', '.join(listed)})".removesuffix("()")
-    if is_property(definition):
-        return f"{node.name}: {ast.unparse(node.returns)}"
-    return _function(node) if isinstance(node, Function) else _variable(definition.name, node)
+        code = f"{marks}class {node.name}({', '.join(listed)})".removesuffix("()")
+    elif definition.kind == "function":
+        code = _function(node)
+    elif isinstance(node, Function):
+        code = f"{node.name}: {ast.unparse(node.returns)}"
+    else:
+        code = _variable(shown.get(definition, definition.name), node)
+    return re.sub(r"\bbuiltins\.|_co\b", "", re.sub(r"'([^'\"]*)'", r'"\1"', code))
 
 
-def is_property(definition: Definition) -> bool:
-    return bool({"property", "cached_property"} & {*definition.decorators})
+def _inherited_types(cls: Definition, member: Definition) -> dict[str, ast.expr]:
+    """What a class gives for the type variables of the base that defines `member`, as in `Reader[Tool]`."""
+    for written in getattr(cls.node, "bases", ()):
+        base = cls.find(written)
+        if base and isinstance(written, ast.Subscript) and members(base).get(member.name) is member:
+            variables = [each.__name__ for each in base.value.__parameters__]
+            return dict(zip(variables, _arguments(written), strict=False))
+    return {}
+
+
+def _arguments(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
 def _without_body(node: ast.stmt) -> ast.stmt:
@@ -72,6 +90,8 @@ def _variable(name: str, node: ast.Assign | ast.AnnAssign) -> str:
             value = ast.Call(given["factory"], [], []) if "factory" in given else given.get("default")
             notes += ["by keyword only"] * ("kw_only" in given)
             notes += ["secret"] * ("repr" in given and ast.unparse(given["repr"]) == "SECRET")
+        case ast.Call(ast.Name("TypeAliasType"), [_, aliased]):
+            value = aliased
         case ast.Call(ast.Name("Factory"), [factory]):
             value = ast.Call(factory, [], [])
     default = ast.unparse(value) if value else ""
@@ -84,8 +104,8 @@ def _variable(name: str, node: ast.Assign | ast.AnnAssign) -> str:
 class _Aliases(ast.NodeTransformer):
     """Replaces each type alias that a reader could not look up, or constant, with what it stands for."""
 
-    def __init__(self, within: Definition, shown: Container[Definition], given: dict[str, ast.expr] | None = None):
-        self._within, self._shown, self._given = within, shown, given or {}
+    def __init__(self, within: Definition, shown: Container[Definition], given: dict[str, ast.expr]) -> None:
+        self._within, self._shown, self._given = within, shown, given
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if not isinstance(getattr(node, "ctx", None), ast.Load):
@@ -94,7 +114,7 @@ class _Aliases(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         node.slice = self.visit(node.slice)
-        return self._expanded(node, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]) or node
+        return self._expanded(node, _arguments(node)) or node
 
     def _expanded(self, node: ast.expr, arguments: list[ast.expr]) -> ast.expr | None:
         alias = self._within.find(node)

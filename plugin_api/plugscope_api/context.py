@@ -53,7 +53,11 @@ class _Common:
 
 
 class BaseHandle(_Common):
-    """An embedder's handle on a Location: a Context's reads and actions. It stays good across eviction."""
+    """An application's handle on a Location of any Kernel, which `Kernel.location` returns.
+
+    It reads and acts as a plugin's `ctx` does, but registers nothing. If the Location is evicted, the handle's next use
+    starts it again.
+    """
 
     event = Attached(Events)
     rpc = Attached(Rpcs)
@@ -72,12 +76,16 @@ class BaseHandle(_Common):
 
 
 class BaseContext(_Common, Generic[Options_co]):
-    """One running version of one plugin, in one Location. Its methods return Effects: `await` or `yield from` them.
+    """The `ctx` of a plugin in any Kernel: one running version of it, in one Location.
 
+    ```python
     @Plugin.define("greeter")
     async def plugin(ctx: BaseContext) -> None:
         await ctx.hook(INCOMING, greet)
         await ctx.storage.set("started", True)
+    ```
+
+    Most of its methods return Effects: `await` or `yield from` them. All that they register ends with this version.
     """
 
     event = Attached(PluginEvents)
@@ -114,12 +122,12 @@ class BaseContext(_Common, Generic[Options_co]):
         return self._port.log
 
     def service(self, key: type[S] | Callable[..., S], /) -> S:
-        """A service that was injected into this plugin: what `need` gives in the effect style."""
+        """A service of this plugin's layers or of the application: what `need` gives in an effect."""
         service: S = self._port.service(key)
         return service
 
     def background(self, fn: Callable[[], object], /) -> Effect[Registration, Never, Never]:
-        """Run `fn` from when this version is published until it is replaced, so that two never run at once."""
+        """Run `fn` in a task from when this version begins to serve until it is replaced, so two never run at once."""
         if not callable(fn):
             raise TypeError("ctx.background takes a function: pass `poll`, not `poll()`")
         return action(self._port, (), self._port.background, fn)
@@ -129,11 +137,11 @@ class BaseContext(_Common, Generic[Options_co]):
         return self._port.keep_alive()
 
     def domain(self, domain: Domain[Rec, Ed], /) -> CustomDomain[Rec, Ed]:
-        """Read and transform a Domain that an embedder defined."""
+        """A Domain that the application defined, to read and to transform."""
         return CustomDomain(self._port, domain)
 
     def hook(self, point: HookPoint[Ev, Any], hook: Hook[Ev], /) -> Effect[Registration, Never, Never]:
-        """Hook a HookPoint that an embedder defined."""
+        """Register a hook on a HookPoint that the application defined."""
         if not isinstance(point, HookPoint):
             raise TypeError('ctx.hook takes a HookPoint. Built-in hooks are on their domain: ctx.tool.hook("...", fn)')
         return add_hook(self._port, point, hook)

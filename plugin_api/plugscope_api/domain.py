@@ -160,8 +160,8 @@ class Domain(Generic[Rec, Ed]):
     guarded: bool = False
     """Whether it decides what is permitted, which matters when a serving plugin's transform raises.
 
-    A guarded domain then keeps its whole last good value. Any other goes on changing, with the last good edits of that
-    transform in its place.
+    A guarded domain then keeps its whole last good value, and a plugin that would change it meanwhile fails to start.
+    Any other goes on changing, with the last good edits of that transform in its place.
     """
 
 

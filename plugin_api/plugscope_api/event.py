@@ -28,30 +28,33 @@ class _ClassName:
 class Event:
     """Something that has happened in a Location. Subscribe to a class to get its subclasses too.
 
-        @frozen
-        class Joined(Event):
-            type = "chat.joined"
-            user: str
+    ```python
+    @frozen
+    class Joined(Event):
+        type = "chat.joined"
+        user: str
 
-        await ctx.event.emit(Joined(ctx.location, "ann"))
-
-    `type` is its name on the wire, by default that of its class.
+    await ctx.event.emit(Joined(ctx.location, "ann"))
+    ```
     """
 
     type: ClassVar[str] = cast("str", _ClassName())
+    """Its name in JSON and over HTTP. By default, the name of its class."""
     piece_of: ClassVar[str | None] = None
     """If its `text` is one piece of a longer one, the field that says of which. A journal may join such events."""
     location: LocationRef
+    """Where it happened."""
     time: float = field(factory=now, kw_only=True, eq=False)
     """When it happened, in seconds since the epoch."""
 
 
 @frozen
 class Gap(Event):
-    """The subscriber fell too far behind, and `missed` events before this point were dropped."""
+    """The event that a subscriber reads after it has fallen too far behind, and lost the oldest events."""
 
     type = "gap"
     missed: int
+    """How many events were dropped."""
 
 
 @frozen
@@ -63,10 +66,11 @@ class ConfigChanged(Event):
 
 @frozen
 class DomainChanged(Event):
-    """The records of the `domain` with this name have changed."""
+    """The records of a domain have changed."""
 
     type = "domain.changed"
     domain: str
+    """The domain's name, such as "tool"."""
 
 
 Ev = TypeVar("Ev", bound=Event)
@@ -76,7 +80,16 @@ _Kinds = builtins.type[Ev] | tuple[builtins.type[Ev], ...]
 
 
 class EventStream(Protocol[Ev_co]):
-    """Events from the moment of subscribing. It ends on `close`, after `async with`, or with its plugin or Host."""
+    """An async iterator of the events from the moment of subscribing. A reader that falls behind gets a `Gap`.
+
+    ```python
+    async with await here.event.subscribe(TurnEnded) as events:
+        async for event in events:
+            print(event)
+    ```
+
+    It ends on `close`, after `async with`, or with its plugin or Kernel.
+    """
 
     def __aiter__(self) -> Self: ...
     async def __anext__(self) -> Ev_co | Gap: ...

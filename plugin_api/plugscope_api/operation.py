@@ -37,7 +37,10 @@ def remote(method: F) -> F:
 
 
 def after_setup(method: F) -> F:
-    """A mark for an operation that runs plugins' code or waits for a round. In setup or cleanup it raises NotReady."""
+    """A mark for an operation that runs plugins' code or waits for plugins to start.
+
+    Called in a plugin's setup or cleanup, the operation raises NotReady.
+    """
     method.is_after_setup = True  # type: ignore[attr-defined]
     return method
 
@@ -84,9 +87,11 @@ def implementation(a: type[E1], b: type[E2], c: type[E3], /) -> _Implements[E1 |
 def implementation(*errors: type[Exception]) -> _Implements[Any]:
     """A decorator with which an `async def` method implements an operation: it returns an Effect with these errors.
 
+    ```python
     class Greeter:
         @implementation(Rude)
         async def greet(self, name: str) -> str: ...
+    ```
     """
 
     def decorate(method: Callable[..., Awaitable[Any]]) -> Callable[..., Effect[Any, Any, Never]]:

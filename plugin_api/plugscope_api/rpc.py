@@ -267,7 +267,7 @@ class RpcOperations(Protocol):
 
 
 class Rpcs(Surface, RpcOperations):
-    """`here.rpc`: calling the definitions that plugins serve."""
+    """`here.rpc`: calling the Rpcs that plugins serve."""
 
     name = "rpc"
 
@@ -277,10 +277,14 @@ class Rpcs(Surface, RpcOperations):
 
 
 class PluginRpcs(Rpcs, PluginSurface):
-    """`ctx.rpc`: as `Rpcs`, and a plugin can serve a definition."""
+    """`ctx.rpc`: serving an Rpc, and calling those that plugins serve."""
 
     def register(self, definition: type[Rpc], /, *handlers: Handled) -> Effect[RpcServer, Never, Never]:
-        """Serve a definition, with a handler for each of its methods: `register(Calc, Calc.add.by(add))`."""
+        """Serve a definition, with a handler for each of its methods: `register(Calc, Calc.add.by(add))`.
+
+        The newest registration of an id serves. A plugin's setup can call the plugins that come before it in
+        `plugin.list()`.
+        """
         members = {name: getattr(definition, name) for name in dir(definition)}
         methods = {handled.method.name: handled for handled in handlers}
         if wrong := {m for m in members.values() if isinstance(m, Method)} ^ {handled.method for handled in handlers}:

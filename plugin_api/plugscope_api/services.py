@@ -59,6 +59,9 @@ def uses(key: Any, /, *, default: Layer[Any, Any, Any] | None = None) -> Layer[A
 
     The plugin starts after its provider, is replaced along with it, and waits while there is none. With a `default`, it
     builds that instead of waiting.
+
+    It restarts when a provider comes or goes. If the first provider breaks such a plugin, the provider fails to start,
+    and the default goes on.
     """
     if not callable(key):
         raise TypeError(f"uses takes a service's class, not a {type(key).__name__}: write `uses(Db)`")

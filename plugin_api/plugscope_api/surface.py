@@ -40,15 +40,18 @@ def registration(port: Port, register: Callable[..., Awaitable[Any]], *args: Any
 class Surface:
     """The base of a group of methods on a Context or a Location handle. Each method returns an Effect.
 
+    ```python
     A subclass that also inherits a Protocol of operations is that Protocol's client:
 
         class Greeter(Surface, GreeterOperations):
             name = "greeter"
 
         await ctx.surface(Greeter).greet("Ann")
+    ```
     """
 
     name: ClassVar[str]
+    """The attribute of `ctx` that it is, and the start of its operations' names."""
     points: ClassVar[Mapping[str, HookPoint[Any]]] = {}
     """The hooks that plugins can register on it, by short name."""
 
@@ -105,7 +108,10 @@ def _require_function(given: Any, name: str) -> None:
 
 
 class Reader(Surface, Generic[Rec]):
-    """A Surface that reads a `domain`. A plugin's setup sees the generation being built; all else sees the newest."""
+    """The base of a Surface that reads a `Domain`.
+
+    A plugin's setup sees the records as they are being built. All other code sees the newest finished ones.
+    """
 
     domain: Domain[Rec, Any]
 
@@ -132,19 +138,23 @@ class Reader(Surface, Generic[Rec]):
 
 
 class Transformer(PluginSurface, Generic[Ed]):
-    """A Surface that changes a `domain`."""
+    """The base of a Surface that changes a `Domain`."""
 
     domain: Domain[Any, Ed]
 
     def transform(self, edit: Callable[[Ed], None]) -> Registered:
-        """Say what exists. `edit` is a plain function: it runs again when what it saw has changed, or on `reload`."""
+        """Register a function that adds, changes or removes records, through the editor that it is given.
+
+        `edit` must be a plain function, so do slow work in setup. It runs again whenever what it saw has changed, and
+        on `reload`. Its edits go when its plugin does.
+        """
         _require_function(edit, self.domain.name)
         if iscoroutinefunction(edit) or isgeneratorfunction(edit):
             raise TypeError(PLAIN_TRANSFORM)
         return registration(self._port, self._port.transform, self.domain, edit)
 
     def reload(self) -> Effect[None, Never, Never]:
-        """Replay the domain now, because data that a transform reads has changed. The next read sees it."""
+        """Run the transforms again now, because data that one of them reads has changed. The next read sees it."""
         return action(self._port, (), self._port.reload, self.domain)
 
 
@@ -175,6 +185,7 @@ class Attached(Generic[Sf]):
 
     def __init__(self, surface: Callable[[Any], Sf]) -> None:
         self.surface: Any = surface
+        """The class of the Surface."""
 
     @overload
     def __get__(self, holder: None, kind: object) -> Attached[Sf]: ...

@@ -114,7 +114,8 @@ class Catch(Generic[X]):
     def enter(self, make_manager: Callable[[], Manager[A]], /) -> Effect[A, X, Scope]:
         """As the function `enter`, but the manager's exceptions of these kinds become typed failures.
 
-        On the way in, it is this effect that fails. On the way out, it is the one that closes the Scope.
+        On the way in, it is this effect that fails. On the way out, it is the one that closes the Scope, so handle them
+        outside `scoped`.
         """
         return lazy(lambda: waiting(current_scope()._enter(make_manager, self._kinds), self._kinds))
 

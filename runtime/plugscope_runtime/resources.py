@@ -119,7 +119,10 @@ def _register(add: Callable[[Scope, Any], None], fn: Callable[..., object]) -> G
 
 
 def fork(effect: Effect[A, E, R], /) -> Effect[Fiber[A, E], Never, R | Scope]:
-    """Run `effect` in a task that the Scope owns. A defect in it fails the Scope; a typed failure waits for `join`."""
+    """Run `effect` in a task that the Scope owns. A defect in it fails the Scope; a typed failure waits for `join`.
+
+    A typed failure that nobody joins is raised when the Scope closes, as a defect.
+    """
     return lazy(_fork, effect)
 
 

@@ -80,7 +80,10 @@ class Scope:
         self.name = name
         """What messages and snapshots call it."""
         self.deadline = deadline
-        """How many seconds closing waits for the tasks, and for each finalizer. Child scopes inherit it."""
+        """How many seconds closing waits for the tasks, and for each finalizer. Child scopes inherit it.
+
+        A finalizer that outlasts it is cancelled, given as long again, and then left behind, where `snapshot` shows it.
+        """
         self.closing = False
         """Whether closing has begun. It stays true afterwards."""
         self.closed = False

@@ -58,7 +58,7 @@ class Environment:
         return lazy(self._call, fn, args)
 
     def run(self, pending: Any) -> Generator[Any, Any, Any]:
-        """The steps of an effect, or of anything else that `is_pending`, in this environment."""
+        """Run an effect, a coroutine or a generator in this environment. Use it with `yield from`."""
         token = ambient.set(self)
         try:
             return (yield from steps(pending))

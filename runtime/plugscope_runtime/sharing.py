@@ -76,6 +76,8 @@ def keyed(
 
     Those that no work is on are closed after `idle` seconds, or, least recently used first, when there are more than
     `capacity`. Those in use never are, even beyond the capacity.
+
+    Each build sees the services and context variables of this place, whoever asks for it.
     """
     if not callable(make_layer):
         raise TypeError(f"keyed takes a function from a key to a Layer, not a {type(make_layer).__name__}")
@@ -164,6 +166,9 @@ def pool(make: Effect[A, E, R], /, *, size: int, idle: float | None = None) -> E
     ```
 
     One that nobody has borrowed for `idle` seconds is closed.
+
+    A resource is made with the services and context variables of this place, whoever borrows it. It is lent again after
+    a borrower's typed failure. Closing waits for the borrowers.
     """
     if not isinstance(make, Effect):
         raise TypeError(f"pool takes an Effect, not a {type(make).__name__}: pass `acquire(get, release)`, for one")

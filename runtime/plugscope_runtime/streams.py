@@ -146,6 +146,8 @@ def stream(produce: Callable[[Emit[Any]], Any], /, *, buffer: int = 16) -> Effec
     ```
 
     The producer runs at most `buffer` values ahead. It is stopped, and its Scope closed, when the current Scope closes.
+
+    If the reader leaves early, a typed failure that it had not reached is dropped.
     """
     if not callable(produce):
         raise TypeError(f"stream takes a function of `emit`, not a {type(produce).__name__}: pass `f`, not `f()`")

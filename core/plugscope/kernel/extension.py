@@ -39,8 +39,10 @@ class FieldSources(Protocol):
 class Extension:
     """What an application adds to a Kernel. The agent is one, and a Host is a Kernel with it.
 
-        mail = Extension(location_layer=layer(MailOperations).build(outbox()), first=[signature])
-        async with Kernel.open("chatbot", extension=mail) as kernel: ...
+    ```python
+    mail = Extension(location_layer=layer(MailOperations).build(outbox()), first=[signature])
+    async with Kernel.open("chatbot", extension=mail) as kernel: ...
+    ```
 
     Whatever the layers give for a Protocol of operations serves that Protocol's Surface.
     """

@@ -70,32 +70,45 @@ class CommonOptions(TypedDict, total=False):
     """The options that `Kernel.open` and `Host.open` both take."""
 
     store: Where | AsyncConnectionPool[Any] | None
-    """A SQLite file, ":memory:", a postgresql:// URL or an open pool. By default, a file in the data folder."""
+    """Where to keep what is stored: a SQLite file, ":memory:", a postgresql:// URL or an open pool.
+
+    By default, a SQLite file in the `data` folder.
+    """
     config: Mapping[str, Any] | None
-    """Config for every Location. A Location's own is laid over it."""
+    """Config for every Location. It is laid over a Location's files, and under the `config` given to `location`."""
     trust: bool | None
-    """Whether a Location's own files may run code, where a config loader reads any."""
+    """Whether a Location's own files may run code. In a Host, by default, only where `plugscope trust` said so."""
     data: Where
-    """The folder for the default store. By default, the user's data folder for the application."""
+    """The folder for the default store. By default, the user's data folder for the application.
+
+    A Host also keeps trust records, fetched references, worktrees and overlong tool results there.
+    """
     watch: bool
     """Whether to reload plugins and config as their files change. By default, yes."""
     timeouts: Timeouts
+    """How long to wait for each thing that could hang."""
 
 
 class KernelOptions(CommonOptions, total=False):
     """The options of `Kernel.open`."""
 
     folders: Iterable[Where]
-    """Folders of plugin files, which are trusted."""
+    """Folders of plugin files. They are trusted, and reloaded as they change."""
     extension: Extension
+    """The services, surfaces and built-in plugins that the application adds."""
 
 
 class Kernel(Generic[Out]):
-    """Runs plugins in Locations, and gives its SDK plugins the services `Out`. Two Kernels share nothing.
+    """A host of plugins for any application. It knows nothing of agents: `Host` adds those.
 
+    ```python
     async with Kernel.open("chatbot", plugins=[spam_filter], folders=["plugins"]) as kernel:
         here = await kernel.location()
         result = await run(here.fire(INCOMING, Message("hi")))
+    ```
+
+    It runs each plugin once in each Location. `Out` is the services that it was given by `using`. Two Kernels share
+    nothing.
     """
 
     def __init__(
@@ -126,17 +139,26 @@ class Kernel(Generic[Out]):
     def open(
         name: str, *, plugins: Iterable[Plugin[Never]] = (), **options: Unpack[KernelOptions]
     ) -> AbstractAsyncContextManager[Kernel[Never], None]:
-        """Open the Kernel of the application `name` for an `async with` block.
+        """Open the Kernel of the application `name` for an `async with` block. The `plugins` run in every Location.
 
-        Installed plugins are in the entry point group `name.plugins`, and the default store, made on first use, is in
-        that name's data folder. Leaving the block refuses new work, gives running work a grace period, cancels the
-        rest, and closes the plugins in reverse order and then the services.
+        Installed plugins are in the entry point group `name.plugins`. The default store is made on first use.
+
+        Leaving the block refuses new work, gives running work `Timeouts.grace` to end, cancels the rest, and closes the
+        plugins in reverse order and then the services.
         """
         return Using[Never](None).open(name, plugins=plugins, **options)
 
     @staticmethod
     def using(services: Layer[Given, Any, Never]) -> Using[Given]:
-        """Follow with `.open(...)`. The layer is built once, and its services are injected into the SDK plugins."""
+        """Give the application's own services to the plugins that it passes to `open` or `register`.
+
+        ```python
+        async with Kernel.using(database).open("chatbot", plugins=[history]) as kernel:
+            ...
+        ```
+
+        The layer is built once, for all Locations.
+        """
         return Using(require_layer(services))
 
     async def location(
@@ -214,19 +236,29 @@ class Kernel(Generic[Out]):
         return self._everywhere.subscribe(kind)
 
     async def register(self, plugin: Plugin[Out]) -> Outcomes:
-        """Add an SDK plugin, or replace the one with its id, and return once every running Location has settled."""
+        """Add a plugin to every Location, or replace the one that was passed with the same id.
+
+        Returns its outcome in each running Location, once all have one. A plugin that fails raises nothing here: its
+        outcome is a `Failure`.
+
+        It changes this process only. Changes that arrive while plugins are starting are applied together afterwards,
+        and each gets the outcome of the last.
+        """
         self._require_open()
         self._sdk.put(plugin)
         return await self._spread(plugin.id)
 
     async def unregister(self, id: str) -> Outcomes:
-        """Remove an SDK plugin from every Location. Raises KeyError if there is none with this id."""
+        """Remove a plugin that was passed to `open` or `register`, and return its outcome in each running Location.
+
+        Raises KeyError if there is none with this id.
+        """
         self._require_open()
         self._sdk.remove(id)
         return await self._spread(id)
 
     async def settled(self) -> None:
-        """Wait for the rounds under way, and for the closing of every old version that work has let go of."""
+        """Wait until no plugin is starting or being replaced, and every old version that no work uses has closed."""
         for ref, port in [*self._ports.items()]:
             await self._running.wait_evicted(ref)
             if running := port.started:

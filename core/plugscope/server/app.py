@@ -52,10 +52,23 @@ class _Draining(Opened[None]):
 
 
 class Server:
-    """An ASGI app that serves each request on the Location that `authenticate` gives. None is answered with 401.
+    """An ASGI app that serves a Host over HTTP. Each request goes to the Location of the Tenant that sent it.
 
-    `hosts` are the names that it answers to, and `origins` the other sites whose pages may call it. `operator`
-    says whether a request may inspect the whole Host, which no tenant's grants allow.
+    ```python
+    async def authenticate(request: Request, host: Host) -> Tenant | None:
+        user = await users.find(bearer(request))
+        return Tenant(await host.location(workspace=user.team), owner=user.id) if user else None
+
+    server = Server(authenticate, hosts=["agents.example.com"])
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with Host.open() as host, server.serving(host):
+            yield
+
+    app = Starlette(lifespan=lifespan)
+    app.mount("/agent", server)
+    ```
     """
 
     def __init__(
@@ -67,6 +80,14 @@ class Server:
         origins: Collection[str] = (),
         limits: Limits = Limits(),  # noqa: B008
     ) -> None:
+        """Make the app. It answers once it is `serving` a Host.
+
+        - `authenticate`: gives the Tenant that sent a request, or None, which is answered with 401.
+        - `operator`: says whether a request may inspect the whole Host, which no tenant's grants allow.
+        - `hosts`: the host names that it answers to. By default, only those of the loopback interface.
+        - `origins`: the other sites whose pages may call it.
+        - `limits`: the most that it takes on.
+        """
         if isinstance(hosts, str) or isinstance(origins, str):
             raise TypeError("`hosts` and `origins` are lists of names")
         self._authenticate = authenticate

@@ -21,7 +21,7 @@ DEFAULT_GRANTS = (
     *("command.run", "model.list", "model.get", "model.default"),
     *(f"event:{kind}.*" for kind in ("session", "turn", "step", "text", "reasoning", "call", "tool")),
 )
-"""An end user's: to converse."""
+"""What a Tenant may do by default, as an end user: hold conversations, and hear their events."""
 
 OPERATOR_GRANTS = (
     *DEFAULT_GRANTS,
@@ -29,7 +29,7 @@ OPERATOR_GRANTS = (
     *("event:permission.*", "event:plugin.*", "event:config.changed", "event:domain.changed"),
     *("files:*", "shell", "paths", UNCHECKED),
 )
-"""Those of `plugscope serve`: to work in a project as its owner would, under its permission rules."""
+"""What `plugscope serve` grants: to work in a project as its owner would, under its permission rules."""
 
 
 def bearer(request: Request) -> str:
@@ -48,9 +48,10 @@ def _patterns(grants: Iterable[str]) -> tuple[str, ...]:
 
 @frozen
 class Tenant:
-    """What an auth function makes of a request: where it is served, for whom, and what it may do."""
+    """Who sent a request, as `authenticate` gives it: where it is served, for whom, and what it may do."""
 
     location: Location
+    """The Location that serves it."""
     caller: Any = None
     """Any JSON value, which hooks and tools are given as the `caller`."""
     grants: tuple[str, ...] = field(default=DEFAULT_GRANTS, converter=_patterns, kw_only=True)

@@ -50,6 +50,7 @@ class KitOptions(TypedDict, total=False):
     services: Layer[Any, Any, Any] | None
     """The application's own layer, as in `Host.using`."""
     timeouts: Timeouts
+    """As in `Host.open`."""
     tolerate: Collection[str]
     """A leak whose line contains one of these is no fault, as for a library's one global thread."""
 
@@ -87,7 +88,7 @@ class KernelKit:
     """All that the test and its plugins have started."""
 
     advance = staticmethod(advance)
-    """Moves the clock, as in `await kit.advance(60)`. See `plugscope.testing.advance`."""
+    """Moves the clock, as in `await kit.advance(60)`. It is the function `plugscope.testing.advance`."""
 
     def write(self, path: str, content: object) -> Path:
         """Write bytes, dedented text or JSON data to a file in the project. It is seen on `plugin.refresh()`."""
@@ -103,7 +104,11 @@ class Kit(KernelKit):
         assert (await kit.here.tool.call("greet")).content == "Hello"
     ```
 
-    With pytest, `kit = await plugscope_kit(greeter)` opens one until the test ends.
+    A module from the project that stays imported is a leak too.
+
+    With pytest, `kit = await plugscope_kit(greeter)` takes the same arguments, and keeps the Kit open until the test
+    ends. In a plain test that calls `asyncio.run`, it closes just before that loop does. Under `trio.run`, use
+    `Kit.open`.
     """
 
     here: Location

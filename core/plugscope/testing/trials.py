@@ -45,6 +45,8 @@ async def check(
     many times. `options` are for each plugin that has none in `options_for`, which is by id.
 
     Raises LookupError if a target or an id is not there, and DuplicateId if a folder has one id twice.
+
+    The "cancel" trial runs only once all the others have passed, for up to 60 seconds.
     """
     group = f"{kit.get('application', 'plugscope')}.plugins"
     bench = Bench([each for one in (target, *more) for each in sources(one, group)], options, options_for or {}, kit)

@@ -79,4 +79,4 @@ class Agents(Reader[Agent]):
 
 
 class PluginAgents(Agents, Transformer[AgentEditor]):
-    """`ctx.agent`: as `Agents`, and a plugin can add and change agents."""
+    """`ctx.agent`: reading, adding and changing the agents."""

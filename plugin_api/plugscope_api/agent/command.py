@@ -150,4 +150,4 @@ class Commands(Reader[Command], CommandOperations):
 
 
 class PluginCommands(Commands, Transformer[CommandEditor]):
-    """`ctx.command`: as `Commands`, and a plugin can add and change commands."""
+    """`ctx.command`: reading, adding, changing and running the named prompts."""

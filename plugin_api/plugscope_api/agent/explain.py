@@ -47,6 +47,6 @@ class ExplainPermission(Protocol):
 
 
 class Explain(BaseExplain, ExplainPermission):
-    """`ctx.explain` and `here.explain` in a Host: why a record, a hook point or a permission is as it is."""
+    """`ctx.explain` and `here.explain`: why a record, a hook point or a permission is as it is."""
 
     name = "explain"

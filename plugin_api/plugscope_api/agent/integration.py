@@ -82,7 +82,11 @@ _Obtained = Credential | Awaitable[Credential]
 
 @frozen(kw_only=True)
 class AuthMethod:
-    """A way to sign in to an integration, such as OAuth. Its callbacks refuse by raising IntegrationError."""
+    """A way to sign in to an integration, such as OAuth.
+
+    Its callbacks are plain or async, and refuse by raising IntegrationError. Of any other exception only the type is
+    reported, since its text may quote a token.
+    """
 
     integration: str
     """The id of the Integration that it is for."""
@@ -169,11 +173,16 @@ class CredentialOperations(Protocol):
     """The operation of `ctx.integration` that only plugins have."""
 
     def resolve(self, id: str) -> Effect[Credential | None, IntegrationError, Never]:
-        """The stored credential, refreshed if it is expiring; or else the key in the environment."""
+        """The stored credential, refreshed if it is expiring; or else the key in the environment.
+
+        It is refreshed within 60 seconds of expiring, and after a 401. One caller refreshes and the rest wait, across
+        processes. Cancelling that caller does not stop it, and another takes over after 60 seconds. A `connect` or
+        `disconnect` meanwhile stands. If refreshing fails, the old credential serves until it expires.
+        """
 
 
 class PluginIntegrations(Integrations, Transformer[IntegrationEditor], CredentialOperations):
-    """`ctx.integration`: as `Integrations`, and a plugin can add integrations and read their credentials."""
+    """`ctx.integration`: adding services that take credentials, signing in to them, and reading the credentials."""
 
     @property
     def method(self) -> CustomDomain[AuthMethod, Editor[AuthMethod]]:

@@ -204,4 +204,4 @@ class McpServers(Reader[McpServer], McpOperations):
 
 
 class PluginMcpServers(McpServers, Transformer[McpEditor]):
-    """`ctx.mcp`: as `McpServers`, and a plugin can add and change servers."""
+    """`ctx.mcp`: reading, adding and changing the MCP servers, and using their connections."""

@@ -252,7 +252,7 @@ class Providers(Reader[Provider]):
 
 
 class PluginProviders(Providers, Transformer[ProviderEditor]):
-    """`ctx.provider`: as `Providers`, and a plugin can add and change providers."""
+    """`ctx.provider`: reading, adding and changing the services that serve models."""
 
 
 class Models(Reader[Model]):
@@ -273,4 +273,4 @@ class Models(Reader[Model]):
 
 
 class PluginModels(Models, Transformer[ModelEditor]):
-    """`ctx.model`: as `Models`, and a plugin can add and change models."""
+    """`ctx.model`: reading, adding and changing the models."""

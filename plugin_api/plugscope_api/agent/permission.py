@@ -106,7 +106,10 @@ class Answers:
     """What an `ask=` callback returns for a Question that has a `form`."""
 
     values: Sequence[str | Sequence[str]]
-    """For each field, its answer or its answers. With none, the field is left unanswered."""
+    """For each field, its answer or its answers. With none, the field is left unanswered.
+
+    An answer need not be one of the field's options.
+    """
 
 
 class InvalidAnswers(ValueError):
@@ -158,7 +161,11 @@ class PermissionOperations(Protocol):
 
     @remote
     def reply(self, id: str, answer: Answer, *, message: str | None = None) -> Effect[None, UnknownQuestion, Never]:
-        """Answer a question. With "reject", `message` goes to the model."""
+        """Answer a question. With "reject", `message` goes to the model.
+
+        For a question with a `form`, "reject" denies the call, and "once" leaves its fields unanswered, but for the
+        first, which `message` answers.
+        """
 
     @remote
     def answer(
@@ -185,7 +192,7 @@ class Permissions(Surface, PermissionOperations):
 
 
 class PluginPermissions(Permissions, Transformer[RuleEditor]):
-    """`ctx.permission`: as `Permissions`, and a plugin can add rules and hook each verdict."""
+    """`ctx.permission`: adding rules, hooking each verdict, and answering the questions that wait for a person."""
 
     domain = RULES
     points = MappingProxyType({"evaluate": EVALUATE})

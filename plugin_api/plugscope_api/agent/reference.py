@@ -80,7 +80,11 @@ class ReferenceOperations(Protocol):
 
     @remote
     def resolve(self, id: str, *, refresh: bool = False) -> Effect[Path, ReferenceUnavailable, Never]:
-        """The folder that holds a reference. Waits for a repository's first fetch, or with `refresh` for a new one."""
+        """The folder that holds a reference. Waits for a repository's first fetch, or with `refresh` for a new one.
+
+        Files that are a day old serve while new ones are fetched, and stay if that fails. A model's step waits only 2
+        seconds for a first fetch, and tries a failed one again after five minutes.
+        """
 
 
 class References(Reader[Reference], ReferenceOperations):
@@ -91,4 +95,4 @@ class References(Reader[Reference], ReferenceOperations):
 
 
 class PluginReferences(References, Transformer[ReferenceEditor]):
-    """`ctx.reference`: as `References`, and a plugin can add and change references."""
+    """`ctx.reference`: reading, adding and changing the folders and repositories that agents may read."""

@@ -92,6 +92,9 @@ class SessionOperations(Protocol):
         """Begin a session with a copy of another's history, up to and including the message with the id `at`.
 
         A step is copied with all its results, or not at all. The copy has the same agent, model, rules and parent.
+
+        By default it has the same title, owner and metadata too. It has the source's summary only if that covers
+        nothing after `at`. Turns, usage and kept tool output stay with the source.
         """
 
     @remote
@@ -107,6 +110,9 @@ class SessionOperations(Protocol):
         """The sessions that have no parent, or else the children of one. The last to be prompted comes first.
 
         Each has every item of `metadata` in its own. `after` is the `cursor` of the last session of the page before.
+
+        Without a `limit`, it gives them all. Paging gives none twice: one that is created or prompted meanwhile goes to
+        the front.
         """
 
     @remote
@@ -204,13 +210,22 @@ class SessionOperations(Protocol):
                 if isinstance(event, TextDelta):
                     print(event.text, end="")
         ```
+
+        They include each ToolProgress and PermissionAsked of the turn and its subagents, and a `Gap` for any that were
+        lost. A failed turn ends the stream as any other does, and `TurnStream.reply` raises its error.
+
+        If the turn is resumed, or the prompt has a `key` or steers, the stream needs stored events. The worker then
+        stores the Location's events from there on.
         """
 
     # Neither of these is remote: they would take a remote caller's text past the `prompt` hooks.
     def note(
         self, id: str, text: str, *, attachments: Sequence[Attachment] = (), metadata: Mapping[str, Any] | None = None
     ) -> Effect[Message, SessionError, Never]:
-        """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is."""
+        """Store a synthetic message, and run nothing. The model sees it at its next step, whenever that is.
+
+        It outlasts an `interrupt`.
+        """
 
     @after_setup
     def wake(
@@ -233,8 +248,10 @@ class SessionOperations(Protocol):
     def settled(self, id: str | None = None) -> Effect[None, SessionError, Never]:
         """Wait until a session and its descendants are at rest, on every worker; or with no `id`, all on this one.
 
-        At rest, no turn is running or due to, and no plugin here is handling an event, on which it might begin one.
-        A hook, tool, command or handler must name a session other than its own, and waits only for turns.
+        At rest, no turn is running or due to, and no plugin here is handling an event, on which it might begin one. A
+        hook, tool, command or handler must name a session other than its own, and waits only for turns.
+
+        A plugin that reads a stream of events is given ten seconds for each.
         """
 
     @remote
@@ -280,7 +297,7 @@ class Sessions(Surface, SessionOperations):
 
 
 class PluginSessions(Sessions, PluginSurface):
-    """`ctx.session`: all of `Sessions`, and the hooks on prompts and model requests.
+    """`ctx.session`: holding conversations, and hooking their prompts and model requests.
 
     ```python
     def add_policy(event: StepContext) -> None:

@@ -90,7 +90,10 @@ class StepContext(BeforeRequest):
     """
 
     tools: Sequence[ToolSpec]
-    """The tools to show. To change them, assign another sequence; to rename one, use `evolve(tool, id="name")`."""
+    """The tools to show. To change them, assign another sequence; to rename one, use `evolve(tool, id="name")`.
+
+    Tool hooks and permission rules still see a renamed tool's own id.
+    """
     unlisted: Sequence[ToolSpec] = ()
     """Tools that the model may call, though it is not shown them."""
 
@@ -129,6 +132,8 @@ class BeforeIdle(OnBehalf):
     """The event of the `idle` hook: a turn that is about to end well, with no prompt waiting behind it.
 
     A hook that sets `message` makes the turn go on, within the same budget and step limit.
+
+    It does not fire after a failure, an interrupt, a rejected call or `session.compact`.
     """
 
     origin: Origin
@@ -141,7 +146,10 @@ class BeforeIdle(OnBehalf):
     usage: Usage = Usage()  # noqa: RUF009
     """What the turn has used."""
     message: str | None = None
-    """What to tell the model. It is stored as a synthetic message, and passes no `prompt` hook."""
+    """What to tell the model.
+
+    It is stored as a synthetic message with the metadata `{"source": "idle"}`, and passes no `prompt` hook.
+    """
 
     def _check(self) -> None:
         require("message", self.message, str | None)

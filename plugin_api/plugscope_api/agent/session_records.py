@@ -57,7 +57,10 @@ class Session:
     metadata: Mapping[str, Any] = field(factory=dict, hash=False)
     """JSON for programs, by which sessions can be listed. No model is shown it."""
     usage: Usage = field(factory=Usage, eq=False)
-    """The total of all its model requests, of every kind. Each child has its own."""
+    """The total of all its model requests, of every kind. Each child has its own.
+
+    One that was prompted in the store's format 1 counts only later requests, and its cost is None.
+    """
     cursor: str = field(default="", eq=False)
     """Its place in `session.list` when it was read. Pass it as `after` for the next page."""
 
@@ -71,6 +74,7 @@ class Reply(Generic[Out]):
     model: str
     """The id of the model that answered."""
     usage: Usage
+    """What the turn's own requests used, with those that failed, and without its subagents'."""
     steps: int = 1
     """How many steps the turn took. A step is one message of the model's, with its tool calls."""
     finish: Literal["stop", "length", "refusal", "steps", "rejected"] = "stop"
@@ -112,6 +116,8 @@ class Budget:
     """The most that a turn may use, with its subagents and compaction.
 
     A turn that passes it ends with BudgetExceeded, even on its last reply. A request of unknown price passes a `cost`.
+
+    If a provider reports no tokens, an estimate is charged.
     """
 
     tokens: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
@@ -138,10 +144,10 @@ class PromptOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     """JSON to store with the prompt's message. No model is shown it."""
     steer: bool
-    """Whether to join the running turn before its next step, and share its reply.
+    """Whether to join the running turn before its next step, and share its reply. Its own Turn then ends "joined".
 
     It joins only a turn with the same `agent` and `caller`, and the same `model`, `output` and `budget` if it names
-    any. Otherwise it queues.
+    any. Otherwise, or past that turn's step limit, it queues.
     """
 
 

@@ -59,4 +59,4 @@ class Skills(Reader[Skill]):
 
 
 class PluginSkills(Skills, Transformer[SkillEditor]):
-    """`ctx.skill`: as `Skills`, and a plugin can add and change skills."""
+    """`ctx.skill`: reading, adding and changing the skills."""

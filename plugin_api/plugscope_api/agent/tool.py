@@ -123,7 +123,10 @@ class Tool(Generic[In, Out]):
     Such a call waits for the earlier calls of its reply, and the later ones wait for it. Others run side by side.
     """
     timeout: float | None = field(default=None, validator=validators.optional(validators.gt(0)))
-    """The seconds that a call may run, in place of `Timeouts.tool`. `math.inf` is no limit."""
+    """The seconds that a call may run, in place of `Timeouts.tool`. `math.inf` is no limit.
+
+    Waiting for a thread or behind `concurrency` counts. Waiting for a person does not.
+    """
     concurrency: int | None = field(default=None, validator=validators.optional(validators.gt(0)))
     """How many of its calls may run at once in a Location. Further ones wait."""
     form: _Form[In] | None = None
@@ -176,8 +179,12 @@ class Tool(Generic[In, Out]):
         ```
 
         The name and description are the function's. The input has a field for each parameter, described by the
-        docstring, and the output is the return type. A `ToolCall` parameter is given the call. `fields` replace any of
-        that. Raises TypeError for a function that cannot be described.
+        docstring, and the output is the return type. A `ToolCall` parameter is given the call. An `Image` or a `File`
+        that it returns goes to the model.
+
+        `fields` replace any of that. `resources` and `form` are given an object with an attribute for each argument.
+
+        Raises TypeError for a function that cannot be described, such as one with `*args` or a parameter with no type.
 
         For an effect that needs services, write `tool = yield from Tool.of(fn)` in setup. A type checker then counts
         them among the plugin's.
@@ -317,7 +324,7 @@ class Tools(Reader[Tool[Any, Any]], ToolOperations):
 
 
 class PluginTools(Tools, Transformer[ToolEditor]):
-    """`ctx.tool`: all of `Tools`, and a plugin can add and change tools, and hook every call.
+    """`ctx.tool`: adding, changing and calling tools, and hooking every call.
 
     ```python
     def guard(event: BeforeTool) -> None:

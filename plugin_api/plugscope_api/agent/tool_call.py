@@ -169,11 +169,16 @@ class ToolCall(OnBehalf, ABC):
 
     @abstractmethod
     def tool(self, name: str, input: object = None) -> Effect[ToolResult[Any], ToolError, Never]:
-        """Call another tool, on the same behalf and the same versions, through all hooks and permissions."""
+        """Call another tool, on the same behalf and the same versions, through all hooks and permissions.
+
+        Its text is not cut short, as it is for a model.
+        """
 
     @abstractmethod
     def require(self, action: str, /, *resources: str | Path | Access) -> Effect[None, Denied, Never]:
         """Ask permission for an action on each resource, or on `*`: for a tool that finds out what it needs as it runs.
 
         Rules, `evaluate` hooks and people judge it as they did the call.
+
+        It is for async and effect tools. Its question waits in memory, so the turn is not suspended.
         """

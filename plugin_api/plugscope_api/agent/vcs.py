@@ -180,4 +180,4 @@ class Vcs(Reader[VcsBackend], VcsOperations):
 
 
 class PluginVcs(Vcs, Transformer[VcsEditor]):
-    """`ctx.vcs`: as `Vcs`, and a plugin can add and change backends."""
+    """`ctx.vcs`: reading the Location's working copy, and adding kinds of version control."""

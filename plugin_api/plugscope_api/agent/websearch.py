@@ -94,4 +94,4 @@ class WebSearch(Reader[SearchBackend], WebSearchOperations):
 
 
 class PluginWebSearch(WebSearch, Transformer[SearchEditor]):
-    """`ctx.websearch`: as `WebSearch`, and a plugin can add and change backends."""
+    """`ctx.websearch`: searching the web, and adding and changing the backends that do it."""

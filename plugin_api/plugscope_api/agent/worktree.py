@@ -120,6 +120,8 @@ class WorktreeOperations(Protocol):
         """Check out `branch` (by default `name`) in a new folder called `name`.
 
         A branch that does not exist is made, at the revision `start` or else at the current one.
+
+        A name is up to 100 letters, digits, `_`, `.` and `-`.
         """
 
     @remote
@@ -130,8 +132,13 @@ class WorktreeOperations(Protocol):
     def remove(self, worktree: str | Path, *, discard: Discard = "nothing") -> Effect[None, WorktreeError, Never]:
         """Delete the worktree with this name or absolute directory. Its branch stays.
 
-        Fails with UnsavedWork if anything exists only there, unless `discard` covers it: "ignored" is for files that
-        version control ignores, which may be build output or the only copy of a `.env`.
+        Fails with UnsavedWork if anything exists only there, unless `discard` covers it:
+
+        - "ignored": files that version control ignores, which may be build output or the only copy of a `.env`.
+        - "everything": also uncommitted or untracked files, commits on no branch, an unfinished rebase or merge, and
+          submodules.
+
+        One that is locked, or holds another worktree or the calling Location, is never removed.
         """
 
 
@@ -147,6 +154,6 @@ class Worktrees(Surface, WorktreeOperations):
 
 
 class PluginWorktrees(Worktrees, Transformer[WorktreeEditor]):
-    """`ctx.worktree`: as `Worktrees`, and a plugin can add and change strategies."""
+    """`ctx.worktree`: making the project's other working copies, and adding ways to make them."""
 
     domain = WORKTREE_STRATEGIES

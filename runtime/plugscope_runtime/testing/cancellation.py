@@ -33,6 +33,8 @@ async def cancellation_sweep(
 
     Returns the number of runs that were cancelled. Raises AssertionError for the first run that leaks, raises an error
     or takes more than `patience` seconds. `tolerate` and `ignore` are as for `no_leaks`.
+
+    On Python 3.13 and later, where the runtime starts some tasks eagerly, every sweep tries lazy starts too.
     """
     __tracebackhide__ = True
     subject = Subject(program, patience, tolerate, ignore)

@@ -19,11 +19,13 @@ async def failure_sweep(
     """Run `program` once whole, then again and again, with one later step raising InjectedFailure each time.
 
     The steps are the runtime's acquisitions, layer builds and finalizers, `Recorder.acquire`, and the making of a file,
-    socket, database, thread or process. The program may handle the failure, or raise an error that stems from it. The
-    first run that leaks, raises anything else or takes more than `patience` seconds raises an AssertionError. Returns
-    the number of runs in which a step failed.
+    socket, database, thread or process. A finalizer fails after it has done its work.
 
-    The arguments are as for `cancellation_sweep`.
+    The program may handle the failure, or raise an error that stems from it. An AssertionError, AttributeError,
+    NameError or TypeError counts as that only if it is raised `from` another error.
+
+    Returns the number of runs in which a step failed. Raises AssertionError for the first run that leaks, raises
+    anything else or takes more than `patience` seconds. The arguments are as for `cancellation_sweep`.
     """
     __tracebackhide__ = True
     subject = Subject(program, patience, tolerate, ignore)

@@ -58,6 +58,8 @@ async def schedule_sweep(
     Returns the number of runs in which a task was held back. Raises AssertionError for the first run that leaks, raises
     an error or takes more than `patience` seconds. The message has the `seed` with which `runs=1` repeats it, and the
     fewest delays that do. The other arguments are as for `cancellation_sweep`.
+
+    It takes `sleep(0)` for a wait too, so it also reports code that counts the event loop's turns.
     """
     __tracebackhide__ = True
     if runs < 1:

@@ -95,6 +95,9 @@ class no_leaks:
 
     `with` serves plain and async code. `async with` first lets the event loop finish what was told to end. Either gives
     a `Recorder`. A block that raises is not judged.
+
+    It adds an audit hook, which Python cannot remove, and which returns at once outside a block. On uvloop, a socket is
+    reported without its line.
     """
 
     def __init__(self, *, tolerate: Collection[str] = (), ignore: Collection[str] = ()) -> None:
