@@ -197,3 +197,19 @@ async def test_only_an_operator_can_inspect_the_host(tmp_path):
             ({"authorization": "Bearer root"}, 200),
         ):
             assert (await api.client.get("/inspect", headers=headers)).status_code == status
+
+
+async def test_a_nested_call_that_another_task_makes_has_its_calls_grants(tmp_path):
+    async def hand_over(input, call):
+        calls.append(call)
+        await done.wait()
+        return "done"
+
+    write(tmp_path / "notes.txt", "private")
+    calls, done, tool = [], anyio.Event(), Tool(name="hand_over", execute=hand_over)
+    async with served(tmp_path, Fake([use("hand_over")]).plugin, giving(tool), **END_USER) as api:
+        await api("session.send", id=(await api("session.create"))["id"], text="Go")
+        [call] = await until(lambda: calls)
+        with pytest.raises(ToolError, match="'files:read' is not granted"):
+            await call.tool("read", {"path": "notes.txt"})
+        done.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Never, Protocol
 
@@ -13,7 +14,8 @@ from plugscope_api.lowlevel import action as as_action
 from plugscope_runtime import Effect
 
 from ..activities import ToolActivity
-from ..permission import JudgedCall, as_accesses
+from ..grants import GRANTS
+from ..permission import JudgedCall, as_accesses, stored_call
 
 
 class CallPath(Reporter, Protocol):
@@ -27,12 +29,13 @@ class CallPath(Reporter, Protocol):
 class Call(JudgedCall):
     """The ToolCall that a tool is given. Its `lease` is the innermost one that it holds."""
 
-    __slots__ = ("_path", "activity", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
+    __slots__ = ("_bounds", "_path", "activity", "cancelled", "depth", "id", "lease", "origin", "parent_id", "scope")
     activity: ToolActivity
 
     def __init__(self, path: CallPath, id: str, tool: str, input: Any, origin: Origin, lease: Lease) -> None:
         parent: Call | None = lease.call
         self._path = path
+        self._bounds = GRANTS.get(), stored_call.get()
         self.id = id
         self.origin = origin
         self.parent_id = None if parent is None else parent.id
@@ -60,8 +63,13 @@ class Call(JudgedCall):
         with self._within():
             await self._path.require(self, accesses)
 
-    def _within(self) -> Lease:
-        """The calling task may not be the call's own."""
+    def _within(self) -> ExitStack[None]:
+        """The calling task may not be the call's own, and is bound all the same by its grants and its turn's claim."""
         if not self.lease.held:
             raise RuntimeError(f"the call {self.id} has ended, so it can make no nested calls, and ask for nothing")
-        return self.lease.nested()
+        block: ExitStack[None] = ExitStack()
+        grants, stored = self._bounds
+        block.callback(GRANTS.reset, GRANTS.set(grants))
+        block.callback(stored_call.reset, stored_call.set(stored))
+        block.enter_context(self.lease.nested())
+        return block
