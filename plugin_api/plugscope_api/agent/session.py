@@ -72,11 +72,12 @@ class SessionOperations(Protocol):
         parent_id: str | None = None,
         owner: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        key: str | None = None,
     ) -> Effect[Session, _Failure, Never]:
         """Begin a session. One that is created during a tool call is a child of that call's session.
 
         A child is bound by its parent's rules and agents, so its own `rules` can only deny. It has its parent's owner,
-        and by default its metadata.
+        and by default its metadata. With a `key` that the parent has had before, it is the child that was made then.
         """
 
     @remote

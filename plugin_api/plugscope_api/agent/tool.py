@@ -136,7 +136,8 @@ class Tool(Generic[In, Out]):
     resumable: bool = False
     """Whether a call may be stopped while a child session that it prompts waits for a person.
 
-    It is run again, with the same `call.id`, when that turn has ended, so it must find the child again.
+    It is run again, with the same `call.id`, when that turn has ended. Give `session.create` and `session.prompt` each
+    a `key` made from `call.message_id` and `call.id`, and they give the child and the reply that there were before.
     """
 
     @property

@@ -133,3 +133,17 @@ async def test_what_cannot_be_listed_or_stored_is_refused_by_name(tmp_path):
             await session.prompt(id, "go", budgt=None)
         assert await session.messages(id, limit=10**30, after=10**30) == []
         assert len(await session.list(limit=10**30)) == 1
+
+
+async def test_a_key_gives_a_parent_the_same_child_each_time(tmp_path):
+    async def create(parent):
+        made.append((await here.session.create(parent_id=parent.id, key="k")).id)
+
+    async with opened(tmp_path, store=tmp_path / "store.db") as (_, here):
+        one, other, made = await here.session.create(), await here.session.create(), []
+        async with anyio.create_task_group() as tasks:
+            for parent in (one, one, other):
+                tasks.start_soon(create, parent)
+        assert len({*made}) == 2
+        with pytest.raises(SessionError, match="needs a `parent_id`"):
+            await here.session.create(key="k")

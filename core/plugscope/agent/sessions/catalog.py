@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from plugscope.kernel import EventBus, forgetting, write_and_emit
 from plugscope.store import Database, Rows, Statement, location_key
@@ -24,6 +24,7 @@ from plugscope_api import (
     SessionNoted,
     SessionRemoved,
     SessionUpdated,
+    StoreError,
     UnknownSession,
     Usage,
 )
@@ -32,7 +33,7 @@ from ..holders import NEVER
 from ..text import one_line
 from .labels import checked_metadata, checked_owner, labelling, labels
 from .pages import checked_limit
-from .records import Lineage, dump, dump_message, load, new_id
+from .records import Lineage, digest_of, dump, dump_message, load, new_id
 
 MAX_TITLE = 200
 _REMEMBERED = 100
@@ -103,6 +104,18 @@ class Catalog:
             raise self.unknown(needed[-1])
         self._remember(session.id, draft.lineage.rules)
         return session
+
+    async def add_once(self, draft: Draft, key: str) -> Session:
+        """The child that has this key, which is stored if it is new. Its id follows from the key."""
+        if draft.parent is None:
+            raise SessionError("A `key` tells one session's children apart, so it needs a `parent_id`.")
+        id = f"ses_{digest_of(draft.parent.id, key)[:20]}"
+        try:
+            return await self.get(id) or await self.add(evolve(draft, id=id))
+        except StoreError:
+            if (quicker := await self.get(id)) is None:
+                raise
+            return quicker
 
     async def get(self, id: str) -> Session | None:
         """The session with this id, if it is this Location's."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from glob import escape
@@ -31,7 +30,7 @@ from ..models.media import checked
 from .catalog import origin_in
 from .claims import Claim
 from .loop import Services, find_agent
-from .records import Request, new_id, prompt_fields
+from .records import Request, digest_of, new_id, prompt_fields
 from .running import within
 from .spending import enclosing_limits
 from .turns import Turns
@@ -71,7 +70,7 @@ class Prompts:
         turn_id, digest = new_id("turn"), ""
         if (key := options.get("key")) is not None:
             asked = prompt_fields(message), request.agent, *(request.models or [None]), *filter(None, [request.output])
-            turn_id, digest = f"turn_{_digest(id, key)}", _digest(*asked)
+            turn_id, digest = f"turn_{digest_of(id, key)}", digest_of(*asked)
             if before := await self._queue.find(id, turn_id, digest):
                 return before
         self.check(request.agent, *request.models)
@@ -159,7 +158,3 @@ def user_message(
     except Mismatch as error:
         raise SessionError(f"The prompt cannot be stored: {error}") from None
     return Message("user", parts, new_id("msg"), metadata=metadata, synthetic=synthetic, created=datetime.now(UTC))
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(encode(values)).hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -120,6 +121,11 @@ class _Request(msgspec.Struct, array_like=True):
 def new_id(kind: str) -> str:
     """A random id, such as `msg_1f0c...`."""
     return f"{kind}_{urandom(10).hex()}"
+
+
+def digest_of(*values: object) -> str:
+    """What stands for these values in an id, or beside a key."""
+    return hashlib.sha256(encode(values)).hexdigest()[:32]
 
 
 def dump(record: object) -> str:

@@ -80,6 +80,7 @@ class Sessions:
         parent_id: str | None = None,
         owner: str | None = None,
         metadata: Metadata = None,
+        key: str | None = None,
     ) -> Session:
         self._prompts.check(agent, model)
         rules = tuple(rules)
@@ -93,7 +94,8 @@ class Sessions:
             model = model or (None if chosen.model else loop.model if loop else parent.model)
         lineage = Lineage(0, rules) if above is None else _beneath(above, parent.depth if parent else 0, rules)
         _check_rules(rules, lineage.depth)
-        return await self._catalog.add(Draft(chosen.id or None, model, title, parent, lineage, owner, metadata))
+        draft = Draft(chosen.id or None, model, title, parent, lineage, owner, metadata)
+        return await (self._catalog.add(draft) if key is None else self._catalog.add_once(draft, key))
 
     @implementation(SessionError)
     async def fork(
