@@ -4,12 +4,12 @@ A growth of 1 means that each unit of the job costs the same at both sizes. One 
 to all that is there.
 """
 
-from . import conversations, families, front_ends, interop, plugins, projects
+from . import backends, conversations, families, front_ends, interop, options, plugins, projects
 from .trial import Grown, measure
 
 SCENARIOS = {
     scenario.__name__: (scenario, size)
-    for module in (projects, plugins, families, conversations, interop, front_ends)
+    for module in (projects, plugins, families, conversations, options, backends, interop, front_ends)
     for scenario, size in module.USUAL_SIZES.items()
 }
 

@@ -28,7 +28,7 @@ def _anthropic(words):
     yield {"type": "message_stop"}
 
 
-_PROTOCOLS = {"openai-compatible": _openai, "anthropic": _anthropic}
+PROTOCOLS = {"openai-compatible": _openai, "anthropic": _anthropic}
 
 
 @asynccontextmanager
@@ -37,7 +37,7 @@ async def providers(words):
     bodies = []
     replies = {
         name: "".join(f"data: {json.dumps(event)}\n\n" for event in events(words)).encode()
-        for name, events in _PROTOCOLS.items()
+        for name, events in PROTOCOLS.items()
     }
 
     async def answer(connection):
@@ -51,7 +51,7 @@ async def providers(words):
     async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener, anyio.create_task_group() as tasks:
         tasks.start_soon(listener.serve, answer)
         url = f"http://127.0.0.1:{listener.extra(anyio.abc.SocketAttribute.local_port)}"
-        given = {f"own-{name}": {"package": name, "settings": {"baseURL": f"{url}/{name}"}} for name in _PROTOCOLS}
+        given = {f"own-{name}": {"package": name, "settings": {"baseURL": f"{url}/{name}"}} for name in PROTOCOLS}
         yield {"providers": given}, bodies
         tasks.cancel_scope.cancel()
 
@@ -70,7 +70,7 @@ async def history(trial):
         with trial.timing("history: resume after n messages, 5 times", _PROMPTS * trial.size):
             for _ in range(_PROMPTS):
                 assert (await here.session.prompt(session.id, "More")).text == "done"
-        for name in _PROTOCOLS:
+        for name in PROTOCOLS:
             await here.session.prompt(session.id, "Connect", model=f"own-{name}/m")
             with trial.timing(f"history: send n messages by {name}, 5 times", _PROMPTS * trial.size):
                 for _ in range(_PROMPTS):
@@ -87,7 +87,7 @@ async def wide_steps(trial):
         session = await here.session.create(model=INSTANT)
         with trial.timing("step: n tool calls side by side", trial.size):
             assert (await here.session.prompt(session.id, "Go")).text == "done"
-        for name in _PROTOCOLS:
+        for name in PROTOCOLS:
             session = await here.session.create(model=f"own-{name}/m")
             with trial.timing(f"step: n tools out and 10n words in, by {name}", trial.size):
                 assert (await here.session.prompt(session.id, "Go")).text == "".join(words)

@@ -1,20 +1,20 @@
 """The command line, in a new process each time, and HTTP, on loopback."""
 
-import secrets
 import sys
-from contextlib import asynccontextmanager
 
 import anyio
-from anyio.streams.buffered import BufferedByteReceiveStream
 
-from .parts import INSTANT, write_made, write_plugin, write_skills
+from .parts import INSTANT, calling, count, gate, model, tools, write_plugin, write_skills
 from .trial import CALLS
+from .ways import http
+
+_PLUGSCOPE = (sys.executable, "-m", "plugscope")
 
 
 async def command_line(trial):
     async def plugscope(*arguments):
         with trial.timing(f"command line: {' '.join(arguments)}", trial.size):
-            command = [sys.executable, "-m", "plugscope", *arguments, "--trust"]
+            command = [*_PLUGSCOPE, *arguments, "--trust"]
             return (await anyio.run_process(command, cwd=trial.project, env=trial.environment)).stdout.decode()
 
     plugins = trial.size // 10
@@ -28,56 +28,56 @@ async def command_line(trial):
     assert (await plugscope("status")).count("tool: say") == plugins
     assert (await plugscope("config")).count("Review") == trial.size
     assert "first" in await plugscope("run", "--model=script/replay.json", "Go")
+    async with trial.location(store=None, data=trial.folder / "home" / "plugscope") as here:
+        for _ in range(trial.size):
+            await here.session.create(title="A ticket")
+    assert (await plugscope("list", "sessions")).count("A ticket") == trial.size
 
 
-@asynccontextmanager
 async def served(trial):
-    """A client of `plugscope serve`, with one connection that it keeps open."""
-    import httpx2
-
-    command = [sys.executable, "-m", "plugscope", "serve", "--trust", "--port=0"]
-    token = secrets.token_hex()
-    environment = trial.environment | {"PLUGSCOPE_TOKEN": token}
-    async with await anyio.open_process(command, cwd=trial.project, env=environment, stderr=None) as process:
-        try:
-            url = (await BufferedByteReceiveStream(process.stdout).receive_until(b"\n", 100)).decode()
-            headers = {"Authorization": f"Bearer {token}"}
-            async with httpx2.AsyncClient(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
-                yield client
-        finally:
-            process.terminate()
-
-
-async def http(trial):
-    async def post(route, **arguments):
-        return (await client.post(route, json=arguments)).raise_for_status().json()
-
-    write_made(trial, ".", "tools", trial.size)
-    write_made(trial, ".", "calling", trial.size // 2)
-    async with served(trial) as client:
-        assert await post("/session/list") == []
-        with trial.timing("HTTP: list n tools", trial.size):
-            assert sum(each["id"].startswith("echo") for each in await post("/tool/list")) == trial.size
-        with trial.timing("HTTP: call one tool of n", CALLS):
+    async with http(trial, tools(trial.size), calling(trial.size // 2)) as at:
+        api, timing = at.api, at.timing
+        with timing("list n tools", trial.size):
+            assert count(await api.tool.list(), "echo") == trial.size
+        with timing("call one tool of n", CALLS):
             for number in range(CALLS):
-                assert (await post("/tool/call", tool=f"echo{number}", input={"text": "hi"}))["content"] == "hi"
-        id = (await post("/session/create", model=INSTANT))["id"]
-        with trial.timing("HTTP: a turn that makes n messages, on a file", trial.size):
-            assert (await post("/session/prompt", id=id, text="Go"))["text"] == "done"
-        with trial.timing("HTTP: read n messages", trial.size):
-            assert len(await post("/session/messages", id=id)) == trial.size + 2
-        with trial.timing("HTTP: stream the events of n messages", trial.size):
-            await _follow(client, trial.size)
-        with trial.timing("HTTP: stream those events to 10 clients", 10 * trial.size):
+                assert (await api.tool.call(tool=f"echo{number}", input={"text": "hi"})).content == "hi"
+        id = (await api.session.create(model=INSTANT)).id
+        with timing("a turn that makes n messages, on a file", trial.size):
+            assert (await api.session.prompt(id=id, text="Go")).text == "done"
+        with timing("read n messages", trial.size):
+            assert len(await api.session.messages(id=id)) == trial.size + 2
+        with timing("stream the events of n messages", trial.size):
+            await _follow(api.client, trial.size)
+        with timing("stream those events to 10 clients", 10 * trial.size):
             async with anyio.create_task_group() as clients:
                 for _ in range(10):
-                    clients.start_soon(_follow, client, trial.size)
-        count = trial.size // 5
-        with trial.timing("HTTP: create n/5 sessions", count):
-            for _ in range(count):
-                await post("/session/create", model=INSTANT)
-        with trial.timing("HTTP: list n/5 sessions", count):
-            assert len(await post("/session/list")) == count + 1
+                    clients.start_soon(_follow, api.client, trial.size)
+        more = trial.size // 5
+        with timing("create n/5 sessions", more):
+            for _ in range(more):
+                await api.session.create(model=INSTANT)
+        with timing("list n/5 sessions", more):
+            assert len(await api.session.list()) == more + 1
+
+
+async def inspection(trial):
+    opened, entered = anyio.Event(), anyio.Semaphore(0)
+    async with http(trial, gate(opened, entered.release), model()) as at:
+        for _ in range(trial.size):
+            await at.here.session.send((await at.here.session.create(model=INSTANT)).id, "Go")
+            await entered.acquire()
+        with trial.timing("inspect n running turns", trial.size):
+            seen = at.host.inspect()
+        assert repr(seen).count("bench.gate") >= trial.size
+        with at.timing("inspect n running turns", trial.size):
+            assert (await at.api.client.get("/inspect")).text.count("bench.gate") >= trial.size
+        with trial.timing("command line: status --url, with n running turns", trial.size):
+            url, environment = str(at.api.client.base_url), trial.environment | {"PLUGSCOPE_TOKEN": "any"}
+            shown = await anyio.run_process([*_PLUGSCOPE, "status", "--url", url], env=environment)
+        assert shown.stdout.count(b"bench.gate") >= trial.size
+        opened.set()
+        await at.here.session.settled()
 
 
 async def _follow(client, messages):
@@ -90,4 +90,4 @@ async def _follow(client, messages):
     assert count > messages
 
 
-USUAL_SIZES = {command_line: 100, http: 100}
+USUAL_SIZES = {command_line: 100, served: 100, inspection: 50}

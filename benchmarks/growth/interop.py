@@ -6,6 +6,7 @@ from plugscope_api import McpServer, Plugin, Text
 
 from .parts import INSTANT, count, model, tools, write_made
 from .trial import CALLS
+from .ways import http, python, through
 
 
 async def mcp(trial):
@@ -26,6 +27,30 @@ async def mcp(trial):
         with trial.timing("MCP: call one of n", CALLS):
             for number in range(CALLS):
                 assert (await here.tool.call(f"other_echo{number}", {"text": "hi"})).content == "hi"
+
+
+_RESOURCES = """
+import sys
+from mcp.server import MCPServer
+
+server = MCPServer("notes", log_level="ERROR")
+for number in range(int(sys.argv[1])):
+    server.resource(f"note://{number}", name=f"note{number}")(lambda: "A note")
+server.run()
+"""
+
+
+async def resources(trial, way):
+    """The server's own time is left out of CPU time, as it has not ended."""
+    config = {"mcp": {"notes": {"type": "local", "command": [sys.executable, "-c", _RESOURCES, str(trial.size)]}}}
+    async with way(trial, config=config | {"permission": "allow"}) as at:
+        assert (await at.here.mcp.connect("notes")).state == "connected"
+        with at.timing("MCP: list n resources", trial.size):
+            assert "note7" in (await at.api.tool.call(tool="list_mcp_resources", input={"server": "notes"})).content
+        with at.timing("MCP: read one resource of n", 20):
+            for number in range(20):
+                given = {"server": "notes", "uri": f"note://{number}"}
+                assert "A note" in (await at.api.tool.call(tool="read_mcp_resource", input=given)).content
 
 
 async def code_mode(trial):
@@ -53,4 +78,4 @@ async def code_mode(trial):
             assert await execute(script) == trial.size
 
 
-USUAL_SIZES = {mcp: 100, code_mode: 100}
+USUAL_SIZES = {mcp: 100, code_mode: 100} | through((python, http), resources, 50)

@@ -37,6 +37,20 @@ def holder(contexts):
     return plugin
 
 
+def gate(opened, on_entry=lambda: None):
+    """A plugin that holds every step until an event is set."""
+
+    async def hold(step):
+        on_entry()
+        await opened.wait()
+
+    @Plugin.define("bench.gate")
+    async def plugin(ctx):
+        await ctx.session.hook("context", hold)
+
+    return plugin
+
+
 def model(answer=lambda request: [Text("done")]):
     """A model that answers at once, with the parts that `answer` gives."""
 

@@ -28,6 +28,34 @@ async def many_tools(trial):
             await contexts[0].tool.reload()
 
 
+async def functions(trial):
+    def function(number):
+        async def price(item: Item, count: int = 1) -> int:
+            """The price of some items.
+
+            Args:
+                count: How many.
+            """
+            return item.price * count + number
+
+        return price
+
+    async def total(items: list[Item]) -> int:
+        """The price of them all."""
+        return sum(item.price for item in items)
+
+    contexts, item = [], {"name": "pen", "price": 2}
+    async with trial.location(holder(contexts)) as here:
+        with trial.timing("functions: make and add n tools by Tool.of", trial.size):
+            made = [Tool.of(function(number), name=f"price{number}") for number in range(trial.size)]
+            await contexts[0].tool.transform(lambda editor: [editor.add(each) for each in (*made, Tool.of(total))])
+        with trial.timing("functions: the first call of one of n", CALLS):
+            for number in range(CALLS):
+                assert (await here.tool.call(f"price{number}", {"item": item})).output == 2 + number
+        with trial.timing("functions: a call with 10n records", trial.size):
+            assert (await here.tool.call("total", {"items": [item] * 10 * trial.size})).output == 20 * trial.size
+
+
 async def late_registrations(trial):
     contexts, fired, made = [], [], [tool(number) for number in range(trial.size)]
     async with trial.location(holder(contexts)) as here:
@@ -95,6 +123,10 @@ async def file_plugins(trial):
         with trial.timing("file plugins: look at n again, when one has changed", trial.size):
             await here.plugin.refresh()
         assert (await here.tool.call("say0")).content == "the second"
+        write_plugin(trial, 0, "and the third")
+        with trial.timing("file plugins: reload one, beside n", 1):
+            await here.plugin.refresh()
+        assert (await here.tool.call("say0")).content == "and the third"
 
 
 async def locations(trial):
@@ -202,6 +234,7 @@ async def rpc(trial):
 
 USUAL_SIZES = {
     many_tools: 100,
+    functions: 100,
     late_registrations: 100,
     sdk_plugins: 100,
     file_plugins: 30,

@@ -4,11 +4,12 @@ import subprocess
 
 import anyio
 
-from plugscope_api import Denied, PermissionAsked, Text, ToolProgress
+from plugscope_api import ConfigChanged, Denied, PermissionAsked, Text, ToolProgress
 from plugscope_runtime import run
 
 from .parts import INSTANT, count, holder, model, tools, write_skills
 from .trial import CALLS
+from .ways import http, python, through
 
 
 async def config(trial):
@@ -118,6 +119,54 @@ async def tree(trial):
             assert len(await here.vcs.status()) == trial.size + 1
 
 
+async def ignored_tree(trial):
+    trial.write(".gitignore", "build/\n")
+    trial.write("plugscope.json", {"instructions": ["**/AGENTS.md"]})
+    trial.write("src/AGENTS.md", "Be brief.")
+    for number in range(trial.size):
+        trial.write(f"build/{number // 20}/{number}/AGENTS.md", "Ignored.")
+    subprocess.run(["git", "init", "-q"], cwd=trial.project, check=True)
+    async with trial.host(model(lambda request: [Text(str(request.system))]), watch=True) as host:
+        with trial.timing("instructions: watch **/AGENTS.md, beside n ignored folders", 1):
+            here = await host.location(trial.project)
+        async with await here.event.subscribe(ConfigChanged) as changes:
+            with trial.timing("instructions: hear of a change, beside n ignored folders", 5):
+                for number in range(5):
+                    trial.write("src/AGENTS.md", f"Be kind{'!' * number}")
+                    await anext(changes)
+        await here.plugin.refresh()
+        told = (await here.session.prompt((await here.session.create(model=INSTANT)).id, "Go")).text
+        assert "Be kind!!!!" in told and "Ignored" not in told
+
+
+async def changes(trial, way):
+    numbers, files = range(trial.size), range(trial.size // 5)
+    trial.write("long.txt", "".join(f"line {n}\n" + "same\n" * 9 for n in numbers))
+    trial.write("loose.txt", "".join(f"  line {n}\n" + "same\n" * 9 for n in numbers))
+    hunks = "".join(f"@@\n-line {n}\n+new {n}\n same\n" for n in numbers)
+    denied = [{"action": "read", "resource": f"secrets{n}/*", "effect": "deny"} for n in numbers]
+    allowed = [{"action": action, "resource": "*", "effect": "allow"} for action in ("edit", "shell")]
+    async with way(trial, config={"permissions": allowed}) as at:
+        for work, text, last in (
+            ("n hunks in 10n lines", f"*** Update File: long.txt\n{hunks}", "long.txt"),
+            ("n hunks that match loosely", f"*** Update File: loose.txt\n{hunks}", "loose.txt"),
+            ("n/5 files", "".join(f"*** Add File: {n}.txt\n+new {numbers[-1]}\n" for n in files), f"{files[-1]}.txt"),
+        ):
+            with at.timing(f"patch: {work}", trial.size):
+                await at.api.tool.call(tool="patch", input={"patchText": f"*** Begin Patch\n{text}*** End Patch"})
+            assert f"new {numbers[-1]}" in (trial.project / last).read_text()
+        for work, units, rules, commands in (
+            ("n commands that name files, under a rule", trial.size, denied[:1], numbers),
+            ("20 commands that name files, under n rules", 20, denied, range(20)),
+        ):
+            trial.write("plugscope.json", {"permissions": rules})
+            await at.here.plugin.refresh()
+            command = "; ".join(f"test -f src/{n}.txt" for n in commands) + "; echo done"
+            with at.timing(f"shell: {work}", units):
+                assert "done" in (await at.api.tool.call(tool="shell", input={"command": command})).content
+        assert isinstance((await run(at.here.tool.call("shell", {"command": "cat secrets1/key"}))).failure(), Denied)
+
+
 async def long_file(trial):
     trial.write("long.txt", "".join(f"line {number} of the file\n" for number in range(trial.size)))
     last = f"line {trial.size - 1} of"
@@ -132,3 +181,4 @@ async def long_file(trial):
 
 
 USUAL_SIZES = {config: 100, skills: 100, rules: 100, approvals: 100, tree: 1000, long_file: 20_000}
+USUAL_SIZES |= {ignored_tree: 200} | through((python, http), changes, 100)

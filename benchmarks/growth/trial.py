@@ -25,6 +25,7 @@ class Trial:
     folder: Path
     clock: Callable[[], float]
     seconds: dict[str, tuple[float, int]] = Factory(dict)
+    prefix: str = ""
 
     @property
     def project(self) -> Path:
@@ -46,7 +47,7 @@ class Trial:
         gc.collect()
         began = self.clock()
         yield
-        self.seconds[work] = (self.clock() - began, units)
+        self.seconds[self.prefix + work] = (self.clock() - began, units)
 
     def write(self, name: str, content: object) -> None:
         """A file of the project: text, or else JSON."""
@@ -76,7 +77,7 @@ class Grown:
 
     def __str__(self) -> str:
         times = "".join(f"{ms:10,.1f} ms at {n:<7,}" for ms, n in zip(self.milliseconds, self.sizes, strict=True))
-        return f"{self.work:<58}{times}{self.microseconds_each[1]:11,.1f} µs each, growth {self.growth:.1f}"
+        return f"{self.work:<66}{times}{self.microseconds_each[1]:11,.1f} µs each, growth {self.growth:.1f}"
 
 
 async def measure(scenario: Callable[[Trial], Awaitable[None]], usual: int, clock: Callable[[], float]) -> list[Grown]:
