@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-KINDS = ("work", "work", "refund", "refund", "subagent work", "subagent refund")
+KINDS = ("chat",) * 12 + ("work", "work", "refund", "refund", "refund", "subagent work", "subagent refund")
 _LAST = "the last session"
 
 
@@ -71,10 +71,10 @@ class Client:
             prompt["reply"], prompt["ended"] = answer.get("text"), time.time()
             return prompt["reply"]
 
-        for prompt in [await send(chance.choice(KINDS)) for _ in range(chance.choice((1, 1, 1, 2)))]:
+        for prompt in [await send(chance.choice(KINDS)) for _ in range(1 + (chance.random() < 0.15))]:
             reply = await wait(prompt)
         while not reply and len(session["prompts"]) < 8:
-            reply = await wait(await send("work"))
+            reply = await wait(await send("chat"))
         if number % 10 == 0:
             stranger.seen["prying"].append((await stranger.post("session/messages", id=id))[0])
         turns, messages = [await self.call(f"session/{what}", id=id) for what in ("turns", "messages")]

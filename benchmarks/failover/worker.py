@@ -1,4 +1,4 @@
-"""One worker. A prompt is `[subagent] work|refund JOB`: the model makes that call, and then repeats its result."""
+"""One worker. A prompt is `chat JOB`, or `[subagent] work|refund JOB` for a call of that tool."""
 
 import json
 import os
@@ -35,7 +35,11 @@ def agent(log):
             request.on_delta(Text(word))
             await anyio.sleep(random.choice((0, 0, 0.05)))
         input = {"agent": "general", "prompt": rest} if tool == "subagent" else {"job": job}
-        calls = [] if isinstance(result, ToolReply) else [ToolUse(f"{job}_{tool}", tool, json.dumps(input))]
+        calls = (
+            []
+            if tool == "chat" or isinstance(result, ToolReply)
+            else [ToolUse(f"{job}_{tool}", tool, json.dumps(input))]
+        )
         return ModelReply((Text("".join(words)), *calls))
 
     @Plugin.define("failover")
