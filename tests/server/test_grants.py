@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from plugscope.server import DEFAULT_GRANTS
-from plugscope_api import Tool, ToolError
+from plugscope_api import Plugin, SessionIdle, Tool, ToolError
 from tests.agent.sessions.fakes import Fake, agents, results, use
 from tests.postgres import run_sql
 from tests.server.clients import served, types
@@ -213,3 +213,24 @@ async def test_a_nested_call_that_another_task_makes_has_its_calls_grants(tmp_pa
         with pytest.raises(ToolError, match="'files:read' is not granted"):
             await call.tool("read", {"path": "notes.txt"})
         done.set()
+
+
+async def test_a_turn_that_a_program_adds_to_a_tenants_session_has_the_tenants_grants(tmp_path):
+    @Plugin.define("test.more")
+    async def plugin(ctx):
+        async def go_on(event):
+            if len(await ctx.session.turns(event.session_id)) == 1:
+                await ctx.session.send(event.session_id, "Go on")
+
+        await ctx.event.subscribe(SessionIdle, go_on)
+
+    write(tmp_path / "notes.txt", "private")
+    model = Fake("Next time", *[[use("read", {"path": "notes.txt"})], "Done"] * 3)
+    async with served(tmp_path, model.plugin, plugin, **END_USER) as api:
+        id, here = (await api("session.create"))["id"], await api.host.location(tmp_path, workspace="ann")
+        await api("session.prompt", id=id, text="When you go on, read notes.txt")
+        await here.session.settled(id)
+        await here.session.set_rules(id, [])
+        await here.session.wait(id, (await here.session.wake(id, "Go on")).id)
+        await here.session.prompt(id, "The embedder's own")
+    assert [result.status for result in results(model.requests[-1].messages)] == ["denied", "denied", "completed"]

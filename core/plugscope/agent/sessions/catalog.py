@@ -166,6 +166,15 @@ class Catalog:
             return load(stored, Lineage)
         raise self.unknown(id)
 
+    async def bind(self, id: str, grants: tuple[str, ...]) -> None:
+        """Store a remote caller's grants with a session, and lose no rules that it is given meanwhile."""
+        swap = "UPDATE plugscope_sessions SET lineage = ? WHERE id = ? AND lineage = ?"
+        while rows := await self._database.read("SELECT lineage FROM plugscope_sessions WHERE id = ?", id):
+            before = load(stored := rows[0][0], Lineage)
+            after = evolve(before, grants=grants)
+            if after == before or (await self._database.write((swap, (dump(after), id, stored))))[0]:
+                return
+
     async def family(self, id: str) -> dict[str, bool]:
         """A session and its descendants, each with whether it has a turn that is running, or due to."""
         due = f"EXISTS (SELECT 1 FROM plugscope_claims WHERE session_id = member AND expires < {NEVER})"
@@ -208,7 +217,7 @@ class Catalog:
         self._remember(session.id, rules)
         return await self._change(
             session,
-            (update, (dump(Lineage(session.depth, rules, session.ancestors)), session.id)),
+            (update, (dump(evolve(await self.lineage_of(session.id), rules=rules)), session.id)),
             (tell_family, (session.id, self._location)),
         )
 

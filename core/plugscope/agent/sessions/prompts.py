@@ -23,6 +23,7 @@ from plugscope_api import (
     Unavailable,
 )
 from plugscope_api.agent.session_hooks import PROMPT
+from plugscope_api.deadlines import current_activity
 from plugscope_api.lowlevel import suggest
 
 from ..grants import GRANTS
@@ -66,7 +67,7 @@ class Prompts:
         session = await self._services.catalog.require(id)
         attachments = options.get("attachments", ())
         message = user_message(text, attachments, options.get("metadata"), synthetic=synthetic)
-        request = self.request(message, schema, options)
+        request = await self._bound(id, self.request(message, schema, options), synthetic=synthetic)
         turn_id, digest = new_id("turn"), ""
         if (key := options.get("key")) is not None:
             asked = prompt_fields(message), request.agent, *(request.models or [None]), *filter(None, [request.output])
@@ -91,6 +92,15 @@ class Prompts:
         if before := await self._queue.find(id, turn_id, digest):
             return before
         raise self._services.catalog.unknown(id)
+
+    async def _bound(self, id: str, request: Request, *, synthetic: bool) -> Request:
+        """A remote caller's words stay in the history, so a turn that a program adds to it may do no more than they."""
+        catalog = self._services.catalog
+        if request.grants is not None:
+            await catalog.bind(id, request.grants)
+        elif synthetic or _by_plugin():
+            return evolve(request, grants=(await catalog.lineage_of(id)).grants)
+        return request
 
     def _governed(self, request: Request, event: BeforePrompt) -> Request:
         """The request with the hooks' models and budget. A model that they chose needs no grant of the caller's."""
@@ -158,3 +168,9 @@ def user_message(
     except Mismatch as error:
         raise SessionError(f"The prompt cannot be stored: {error}") from None
     return Message("user", parts, new_id("msg"), metadata=metadata, synthetic=synthetic, created=datetime.now(UTC))
+
+
+def _by_plugin() -> bool:
+    """Whether the calling code is a plugin's: a tool, a hook, a handler of events or a background task."""
+    activity = current_activity.get()
+    return activity is not None and any(each.version for each in activity.chain())

@@ -36,6 +36,8 @@ class Lineage:
     depth: int = 0
     rules: tuple[Rule, ...] = ()
     ancestors: tuple[str, ...] = ()
+    grants: tuple[str, ...] | None = None
+    """Those of the last remote caller who prompted it."""
 
 
 @frozen
