@@ -20,6 +20,7 @@ from plugscope_api import (
 )
 from tests.agent.models.asking import served
 from tests.agent.models.loopback import PROTOCOLS, says
+from tests.agent.sessions.desk import desk, reaches, refund, suspended, tool_hook
 from tests.agent.sessions.fakes import Fake, Gate, agents, hooking, results, statuses, texts, use
 from tests.support import giving, opened, saying
 
@@ -368,3 +369,16 @@ async def test_an_idle_hook_gives_way_to_a_waiting_prompt_and_may_wake_the_turn(
         second = (await here.session.turns(session.id))[1]
         assert (await here.session.wait(session.id, second.id)).text == "three"
     assert seen == ["two", "three"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_suspended_call_settles_though_its_agent_has_gone_by_the_time_of_its_answer(tmp_path):
+    ran, settled, store = [], [], tmp_path / "store.db"
+    observer = tool_hook("execute.settled", lambda event: settled.append((event.tool, event.origin.agent)))
+    async with desk(tmp_path, store, ran.append) as (_, here):
+        turn = await suspended(here, refund(5))
+    config = {"agent": {"build": {"disable": True}}}
+    async with desk(tmp_path, store, ran.append, observer, config=config) as (_, here):
+        await here.permission.reply((await here.permission.list())[0].id, "once")
+        await reaches(here, turn, "failed")
+    assert (ran, settled) == ([], [("refund", "build")])

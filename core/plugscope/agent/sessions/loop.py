@@ -39,7 +39,7 @@ from ..grants import GRANTS, require_agent
 from ..models import Models, Output, Route
 from ..tools import ToolPath
 from .calls import Calls, Surroundings
-from .catalog import Catalog
+from .catalog import Catalog, origin_in
 from .claims import HELD, Claim
 from .compaction import Compaction
 from .generator import TextGenerator
@@ -167,9 +167,13 @@ class Loop:
         return evolve(summary, usage=self._spending.usage)
 
     async def _resume(self, step: Step) -> Reply:
+        request, session, id = self._claim.request, self._session, step.message.id
+        # First, since its calls have to settle even if their agent has gone meanwhile.
+        self.origin = evolve(origin_in(session, request.agent or session.agent, request.caller), message_id=id)
+        self._calls = Calls(self._around, step)
         with await self._services.registry.lease() as lease:
             self._choose(lease.generation)
-            self.origin, self._calls = evolve(self.origin, message_id=step.message.id), Calls(self._around, step)
+            self.origin = evolve(self.origin, message_id=id)
             rejected = await self._calls.resume(self.origin)
         return await self._ending(step.message, rejected) or await self._take_steps(None)
 
