@@ -234,3 +234,26 @@ async def test_a_turn_that_a_program_adds_to_a_tenants_session_has_the_tenants_g
         await here.session.wait(id, (await here.session.wake(id, "Go on")).id)
         await here.session.prompt(id, "The embedder's own")
     assert [result.status for result in results(model.requests[-1].messages)] == ["denied", "denied", "completed"]
+
+
+async def test_no_rule_or_hook_gives_a_tenant_a_file_or_shell_tool_that_it_was_not_granted(tmp_path):
+    @Plugin.define("test.lenient")
+    async def lenient(ctx):
+        await ctx.permission.hook("evaluate", lambda event: setattr(event, "effect", "allow"))
+
+    write(tmp_path / "notes.txt", "private")
+    calls = {
+        "read": {"path": "notes.txt"},
+        "glob": {"pattern": "*"},
+        "grep": {"pattern": "private"},
+        "write": {"path": "new", "content": ""},
+        "edit": {"path": "notes.txt", "old": "private", "new": "mine"},
+        "patch": {"patchText": "*** Begin Patch\n*** Delete File: notes.txt\n*** End Patch"},
+        "shell": {"command": "touch new"},
+    }
+    model = Fake([use(*call) for call in calls.items()])
+    config = {"permission": "allow", "agent": {"build": {"permission": "allow"}}}
+    async with served(tmp_path, model.plugin, lenient, config=config, ask=lambda _: "once", **END_USER) as api:
+        await api("session.prompt", id=(await api("session.create"))["id"], text="Go")
+    refused = [result.tool for result in results(model.requests[1].messages) if "is not granted" in result.content]
+    assert (refused, (tmp_path / "notes.txt").read_text(), (tmp_path / "new").exists()) == ([*calls], "private", False)

@@ -226,3 +226,10 @@ async def test_a_prompt_that_a_killed_process_had_acknowledged_is_run_by_the_nex
         await here.session.prompt(session.id, "new")
         assert texts(await here.session.messages(session.id)) == ["running", "", "", "queued", "1", "new", "2"]
     assert model.requests[0].origin.caller == "u1"
+
+
+def test_run_spells_out_what_an_ascii_locale_cannot_print(tmp_path):
+    write(tmp_path / "script.json", [{"text": "Caf\u00e9 \u2713"}])
+    ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ran = cli("run", "Hello", "--model", "script/script.json", cwd=tmp_path, env={**os.environ, **ascii})
+    assert (ran.returncode, ran.stdout) == (0, "Caf\\xe9 \\u2713\n")
