@@ -256,3 +256,44 @@ async def test_calls_that_change_files_keep_their_order(tmp_path):
             session = await here.session.create()
             reply = await here.session.prompt(session.id, orders(*calls, ("read", {"path": "f"})))
             assert "three" in reply.text.rpartition(" | ")[2]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_subagent_is_found_again_though_its_session_was_forked_and_relabelled(tmp_path):
+    ran = []
+    async with desk(tmp_path, ":memory:", ran.append) as (_, here):
+        turn = await suspended(here, delegating(("look", {}), refund(5)))
+        [question] = await here.permission.list(session_id=turn.session_id)
+        await here.session.fork(question.session_id)
+        await here.session.update(question.session_id, metadata={"seen": True})
+        await here.permission.reply(question.id, "once")
+        await reaches(here, turn, "completed")
+    assert ran == [("look",), ("refund", 5)]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_call_is_not_suspended_for_one_of_its_children_while_another_runs(tmp_path):
+    gate = Gate()
+
+    @Plugin.define("test.both")
+    async def plugin(ctx):
+        async def delegate(order):
+            child = await ctx.session.create(key=order[0])
+            await ctx.session.prompt(child.id, orders(order), key="task")
+
+        async def both(input, call):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(delegate, refund(1))
+                tasks.start_soon(delegate, ("hold", {}))
+            return "both done"
+
+        await ctx.tool.transform(lambda tools: tools.add(Tool(name="both", execute=both, resumable=True)))
+
+    async with desk(tmp_path, ":memory:", [].append, plugin, giving(gate.tool)) as (_, here):
+        turn = await here.session.send((await here.session.create()).id, orders(("both", {})))
+        question = await only_question(here)
+        await anyio.wait_all_tasks_blocked()
+        gate.open.set()
+        await reaches(here, turn, "suspended")
+        await here.permission.reply(question.id, "once")
+        assert (await here.session.wait(turn.session_id, turn.id)).text == "both done"

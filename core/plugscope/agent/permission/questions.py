@@ -37,6 +37,10 @@ _INSERT = (
     "VALUES (?, ?, ?, ?, ?, ?, ?)"
 )
 _WAITING = "SELECT id, record, holder, expires FROM plugscope_questions WHERE location = ? AND answer IS NULL"
+_FAMILY = (  # a subagent's question holds up the turns above it
+    "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
+    "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member) SELECT member FROM family"
+)
 
 Answered = tuple[Answer, str | None]
 """An answer, and the message that came with it."""
@@ -84,12 +88,12 @@ class Questions:
         holds = " OR ".join(["replace(record, ?, '') <> record"] * len(texts)) or "1 = 1"
         select, values = f"{_WAITING} AND ({holds})", [self._location, *texts]
         if session_id is not None:
-            select, values = f"{select} AND session_id = ?", [*values, session_id]
-        order = "id"
+            select, values = f"{select} AND session_id IN ({_FAMILY})", [*values, session_id, self._location]
         if owner is not None:
             owned = "SELECT id FROM plugscope_sessions WHERE location = ? AND owner = ?"
             select, values = f"{select} AND session_id IN ({owned})", [*values, self._location, owner]
-            order = "id || ''"  # or SQLite reads everybody's, to use the index that has them in order
+        # Or SQLite reads everybody's, to use the index that has them in order.
+        order = "id" if owner is session_id is None else "id || ''"
         select = f"{select} AND id > ? ORDER BY {order} LIMIT {page}"
         found: builtins.list[Question] = []
         while limit is None or len(found) < limit:

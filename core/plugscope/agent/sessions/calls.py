@@ -62,7 +62,6 @@ class Calls:
         self._step = step
         self._calls = [ModelCall(self, slot) for slot in step.slots]
         self._busy = 0
-        self._awaited: list[str] = []
 
     @classmethod
     def of(cls, around: Surroundings, message: Message, tools: Mapping[str, str | None]) -> Calls:
@@ -121,23 +120,17 @@ class Calls:
                 if not call.entered and call.slot.result is None:
                     await self.around.tools.settle_unrun(call.slot.use, origin, error)
 
-    def waiting(self, id: str) -> ExitStack[None]:
-        """A `with` block in which one of the calls does nothing but wait for this question, or this child turn."""
-        self._awaited.append(id)
-        self._suspend_if_idle()
-        block: ExitStack[None] = ExitStack()
-        block.callback(self._awaited.remove, id)
-        return block
-
     def ended(self) -> None:
         """Take note that one of the calls has its result."""
         self._busy -= 1
-        self._suspend_if_idle()
+        self.suspend_if_idle()
 
-    def _suspend_if_idle(self) -> None:
+    def suspend_if_idle(self) -> None:
+        """Stop the turn if every call that is under way only waits."""
         claim = self.around.claim
-        if self._awaited and len(self._awaited) >= self._busy and not claim.stop.cancel_called:
-            claim.awaits = {*self._awaited}
+        idle = [call for call in self._calls if call.awaited and call.children.issubset(call.awaited)]
+        if idle and len(idle) >= self._busy and not claim.stop.cancel_called:
+            claim.awaits = {id for call in idle for id in call.awaited}
             claim.stop.cancel()
 
 
@@ -152,7 +145,18 @@ class ModelCall:
         self.entered = False
         """Whether it has taken the call path, which settles it."""
         self.rejected = any(answered == ("reject", None) for _, answered in slot.asked)
+        self.children: set[str] = set()
+        """The turns that it has begun and sees to. Stopping it would end one that is running."""
+        self.awaited: list[str] = []
         self._running = False
+
+    def waiting(self, id: str) -> ExitStack[None]:
+        """A `with` block in which it waits for this question, or this child turn."""
+        self.awaited.append(id)
+        self.calls.suspend_if_idle()
+        block: ExitStack[None] = ExitStack()
+        block.callback(self.awaited.remove, id)
+        return block
 
     @property
     def suspendable(self) -> bool:
@@ -219,7 +223,7 @@ class ModelCall:
             return ToolReply(use.id, use.tool, "crashed", f"The call crashed with {name_defect(defect)}.")
 
     async def answer(self, question: Question, *, queue: bool) -> Answered | None:
-        return None if self._running else await self._asking().answer(question, self.calls.waiting, queue=queue)
+        return None if self._running else await self._asking().answer(question, self.waiting, queue=queue)
 
     async def begin(self, id: str, *, resumable: bool) -> None:
         if id != self.id:

@@ -141,7 +141,7 @@ class Dispatcher:
                         if self._work.closing and standing.holder == NOBODY:
                             raise HostClosed(f"the Host is closing. The turn {id} is stored, and goes on with another.")
                         if call and standing.parent == call.claim.turn.id:
-                            waiting.enter_context(call.calls.waiting(id))
+                            waiting.enter_context(call.waiting(id))
                         if standing.parked:
                             waiting.enter_context(waiting_for_person())
                     await listener.wait()

@@ -88,6 +88,8 @@ class Turns:
             return await self.dispatcher.take(standing, to_run=True)
 
         self.dispatcher.ours.add(turn.id)
+        if call := suspendable_call() if claim.parent else None:
+            call.children.add(turn.id)
         try:
             while (reply := await self.dispatcher.run(running)) is None and (
                 taken := await self.dispatcher.watch(turn.id, take_back)
@@ -96,12 +98,13 @@ class Turns:
                 running = Running(taken, self._services, detached=False)
         except BaseException:
             self.dispatcher.ours.discard(turn.id)
-            call = suspendable_call() if claim.parent else None
             if running.parks and not (self._worker.draining or (call and call.goes_on)):
                 await uninterruptible(wait(self.dispatcher.cancel(turn.id)))
             raise
         finally:
             self.dispatcher.ours.discard(turn.id)
+            if call:
+                call.children.discard(turn.id)
         return reply or await self.reply(turn.session_id, turn.id)
 
     async def reply(self, session_id: str, id: str) -> Reply:

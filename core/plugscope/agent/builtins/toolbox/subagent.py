@@ -16,7 +16,6 @@ from plugscope_api import (
     Context,
     ModelError,
     Plugin,
-    Session,
     SessionError,
     Tool,
     ToolCall,
@@ -55,21 +54,14 @@ async def plugin(ctx: Context) -> None:
             names = [each.id for each in _offered(await ctx.agent.list())]
             raise ToolError(f"There is no subagent {input.agent!r}.{suggest(input.agent, names)}")
         try:
-            child = await child_for(call, agent, input.description)
+            key = f"{call.message_id}/{call.id}" if call.session_id else None  # it is run again after a suspension
+            child = await ctx.session.create(agent=agent.id, title=input.description or None, key=key)
             call.progress(f"Started {agent.id}", session_id=child.id)
             reply = await ctx.session.prompt(child.id, input.prompt, key=call.id)
         except (SessionError, ModelError) as error:
             raise ToolError(f"The subagent {agent.id} did not finish: {error}") from error
         note = f"\n[The subagent did not finish: {_UNFINISHED[reply.finish]}.]" if reply.finish != "stop" else ""
         return ToolResult((reply.text or "[The subagent said nothing.]") + note, metadata={"session_id": child.id})
-
-    async def child_for(call: ToolCall, agent: Agent, title: str) -> Session:
-        """The one that the call made before it was suspended, or else a new one, which its session's rules bind."""
-        mark, parent = {"call": f"{call.message_id}/{call.id}"}, await ctx.session.get(call.session_id or "")
-        if parent and (made := await ctx.session.list(parent_id=parent.id, metadata=mark)):
-            return made[0]
-        metadata = {**(parent.metadata if parent else {}), **mark}
-        return await ctx.session.create(agent=agent.id, title=title or None, metadata=metadata)
 
     def add(tools: ToolEditor) -> None:
         listed = "".join(f"\n- {each.id}: {each.description}" for each in _offered(tools.read(AGENTS).values()))
