@@ -245,12 +245,16 @@ class Claim:
             self.interrupt()
         return results
 
-    async def renew(self) -> None:
-        """Put off its expiry, and no more. This may cross the write that gives it up, so it concludes nothing."""
-        expires = time.time() + self.worker.seconds
-        renew = "UPDATE plugscope_claims SET expires = ? WHERE turn_id = ? AND holder = ?"
-        if (await self.database.write((renew, (expires, self.turn.id, self.holder))))[0]:
-            self._expires = max(self._expires, expires)
+    @staticmethod
+    async def renew(claims: Sequence[Claim]) -> None:
+        """Put off the expiry of some of one session's. This may cross a claim's last write, so it concludes nothing."""
+        worker, by_holder = claims[0].worker, {claim.holder: claim for claim in claims}
+        expires, holders = time.time() + worker.seconds, ", ".join("?" * len(claims))
+        ours = f"session_id = ? AND holder IN ({holders})"
+        renew = f"UPDATE plugscope_claims SET expires = ? WHERE {ours} RETURNING holder"
+        [renewed] = await worker.database.write((renew, (expires, claims[0].turn.session_id, *by_holder)))
+        for (holder,) in renewed:
+            by_holder[holder]._expires = max(by_holder[holder]._expires, expires)
 
     async def confirm(self) -> None:
         """Return once no other worker can have the turn. One that was frozen finds out here, before a tool starts."""

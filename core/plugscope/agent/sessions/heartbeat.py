@@ -85,6 +85,7 @@ class Heartbeat:
             except StoreError:  # a turn's own next write reports it
                 return
             standing = {(id, holder): rest for id, holder, *rest in rows}
+            due: dict[str, list[Claim]] = {}
             for claim in some:
                 if claim not in self._claims:  # it may have been given up since
                     continue
@@ -95,15 +96,17 @@ class Heartbeat:
                     claim.interrupt()
                 if expires < self.worker.renew_at and claim not in self._renewing:
                     self._renewing.add(claim)
-                    self._scope.spawn(self._renew, claim)
+                    due.setdefault(claim.turn.session_id, []).append(claim)
+            for of_session in due.values():
+                self._scope.spawn(self._renew, of_session)
 
-    async def _renew(self, claim: Claim) -> None:
-        """In a task of its own: the store commits them together, and one that waits for a lock holds up no other."""
+    async def _renew(self, claims: list[Claim]) -> None:
+        """A task for each session: the store commits them together, and one that meets a lock holds up no other."""
         try:
             with suppress(StoreError):
-                await claim.renew()
+                await Claim.renew(claims)
         finally:
-            self._renewing.remove(claim)
+            self._renewing.difference_update(claims)
 
 
 @effect
