@@ -1,6 +1,7 @@
 """The examples, and `status`, `list` and `call`, each in a process of its own."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -82,3 +83,12 @@ def test_a_directory_that_does_not_exist_is_named_without_a_traceback(tmp_path):
     done = cli("status", "-C", tmp_path / "nowhere")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "nowhere" in done.stderr
+
+
+def test_a_reader_that_has_gone_ends_a_command_quietly(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "plugscope", "explain", "agent", "build", "-C", tmp_path]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -2,6 +2,8 @@
 
 import io
 import logging
+import os
+import signal
 import sys
 
 from cyclopts import App
@@ -43,6 +45,9 @@ def main() -> None:
     clean_up_on_signals()
     try:
         app()
+    except BrokenPipeError:  # as when the output goes to `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or flushing it at exit would fail again
+        sys.exit(128 + signal.SIGPIPE)
     except (Failed, ConfigError, DuplicateId, StoreError, MissingExtra, NotADirectoryError) as error:
         complain(str(error))
         sys.exit(1)
