@@ -154,7 +154,7 @@ class PermissionOperations(Protocol):
         after: str | None = None,
         limit: int | None = None,
     ) -> Effect[builtins.list[Question], Never, Never]:
-        """The questions that are waiting, oldest first: all, or those of a session and its children, an owner or a tool.
+        """The waiting questions, oldest first: all, or those of a session and its children, an owner or a tool.
 
         `after` is the last id of the page before, whether or not that question still waits.
         """

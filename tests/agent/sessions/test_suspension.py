@@ -297,3 +297,19 @@ async def test_a_call_is_not_suspended_for_one_of_its_children_while_another_run
         await reaches(here, turn, "suspended")
         await here.permission.reply(question.id, "once")
         assert (await here.session.wait(turn.session_id, turn.id)).text == "both done"
+
+
+async def test_a_parent_that_resumes_as_its_host_closes_is_suspended_again_for_its_other_subagent(tmp_path):
+    async def until_closing(event):
+        if ran and event.tool == "subagent":
+            resumed.set()
+            await until(lambda: host.draining)
+
+    ran, resumed, store = [], anyio.Event(), tmp_path / "store.db"
+    async with desk(tmp_path, store, ran.append, tool_hook("execute.before", until_closing)) as (host, here):
+        turn = await suspended(here, delegating(refund(1)), delegating(refund(2)))
+        await here.permission.reply((await here.permission.list())[0].id, "once")
+        await resumed.wait()
+    async with desk(tmp_path, store, ran.append) as (_, here):
+        await here.permission.reply((await only_question(here)).id, "once")
+        assert (await here.session.wait(turn.session_id, turn.id)).text == "refund done | refund done"

@@ -138,7 +138,8 @@ class Dispatcher:
                             return None
                         if (result := await look(standing := found[0])) is not None:
                             return result
-                        if self._work.closing and standing.holder == NOBODY:
+                        # To a turn this would be a defect. It is suspended, or stopped after the grace period.
+                        if self._work.closing and standing.holder == NOBODY and not within.get():
                             raise HostClosed(f"the Host is closing. The turn {id} is stored, and goes on with another.")
                         if call and standing.parent == call.claim.turn.id:
                             waiting.enter_context(call.waiting(id))
