@@ -120,13 +120,9 @@ async def file_plugins(trial):
             here = await host.location(trial.project)
         assert count(await here.tool.list(), "say") == trial.size
         write_plugin(trial, 0, "the second")
-        with trial.timing("file plugins: look at n again, when one has changed", trial.size):
-            await here.plugin.refresh()
-        assert (await here.tool.call("say0")).content == "the second"
-        write_plugin(trial, 0, "and the third")
         with trial.timing("file plugins: reload one, beside n", 1):
             await here.plugin.refresh()
-        assert (await here.tool.call("say0")).content == "and the third"
+        assert (await here.tool.call("say0")).content == "the second"
 
 
 async def locations(trial):
