@@ -12,6 +12,8 @@ from plugscope_api import SECRET, Image, Plugin, Tool, ToolError, ToolReply, Too
 from tests import support
 from tests.agent.interop.common import alive, config, local, said
 from tests.agent.interop.common import config as servers
+from tests.agent.sessions.desk import desk, suspended
+from tests.agent.sessions.fakes import hooking
 from tests.support import giving, saying, status, until, write
 
 
@@ -398,3 +400,16 @@ async def test_a_script_calls_functions_as_tools_and_its_context_reaches_them(tm
             assert result.output == [{"sum": 4}, name, name]
         await replay(here, script("1"))
     assert "async def total(*, prices: list[int], extra: int = 1) -> TypedDict" in watcher.shown["execute"].description
+
+
+async def test_a_script_that_was_suspended_reaches_no_tool_that_a_hook_took_out_of_its_step(tmp_path):
+    def without_wipe(step):
+        step.tools = [tool for tool in step.tools if tool.id != "wipe"]
+
+    ran, store, config = [], tmp_path / "store.db", {"codemode": True, "permission": {"execute": "ask"}}
+    async with desk(tmp_path, store, ran.append, hooking("context", without_wipe), config=config) as (_, here):
+        turn = await suspended(here, ("execute", {"code": "await tools.look()\nawait tools.wipe()"}))
+    async with desk(tmp_path, store, ran.append, config=config) as (_, here):
+        await here.permission.reply((await here.permission.list())[0].id, "once")
+        await here.session.wait(turn.session_id, turn.id)
+    assert ran == [("look",)]

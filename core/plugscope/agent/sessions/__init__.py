@@ -28,7 +28,8 @@ from .catalog import origin_in, session_of
 from .dispatcher import DETACHED
 from .heartbeat import heartbeat
 from .service import Sessions, live
+from .turns import loop_around
 
-__all__ = ["DETACHED", "Sessions", "heartbeat", "live", "origin_in", "session_of"]
+__all__ = ["DETACHED", "Sessions", "heartbeat", "live", "loop_around", "origin_in", "session_of"]
 
 tag_records(*get_args(Part))

@@ -99,6 +99,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     replay: bool = False
     output: Any = None
     misfits: int = 0
+    withheld: tuple[str, ...] = ()
+    """The tools that hooks took out of that step."""
 
 
 class Loop:
@@ -131,6 +133,11 @@ class Loop:
     def model(self) -> str | None:
         """The model that the turn is asking, with its variant. None is the default."""
         return self._route.current
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The tools that hooks took out of the step whose calls are running, on whichever worker they did so."""
+        return self._progress.withheld
 
     async def answer(self, prompt: Message) -> Reply:
         """Take steps until the model has no more calls to make."""
@@ -224,8 +231,9 @@ class Loop:
         model, now = route.choice.model.id, datetime.now(UTC)
         message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions, created=now)
         typed = (output.data, output.misfits) if output else (None, 0)
+        steps, usage, withheld = self._progress.steps + 1, self._spending.usage, self._replies.withheld()
         self._progress = self._claim.progress = Progress(
-            self._progress.steps + 1, last, self._spending.usage, route.name, reply.finish, reply.replay, *typed
+            steps, last, usage, route.name, reply.finish, reply.replay, *typed, withheld
         )
         # From here on its calls have to settle, since a write that is cancelled still commits.
         calls = self._calls = Calls.of(self._around, message, self._replies.tools_of(reply))

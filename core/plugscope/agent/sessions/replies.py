@@ -65,6 +65,13 @@ class Replies:
             return {}
         return {part.tool: self._tool_named(part.tool) for part in reply.parts if isinstance(part, ToolUse)}
 
+    def withheld(self) -> tuple[str, ...]:
+        """The tools that hooks took out of the last step, if a script could reach them: `tools_of` covers the rest."""
+        if self._shown.tools is self._offered or not config_in(self._registry.current).uses_codemode:
+            return ()
+        left = {spec.tool for spec in (*self._shown.tools, *self._shown.unlisted)}
+        return tuple(spec.id for spec in self._offered if spec.id not in left)
+
     def _tool_named(self, name: str) -> str | None:
         offered = {each.id: each for each in self._offered}
         spec = next((each for each in (*self._shown.tools, *self._shown.unlisted) if each.id == name), None)

@@ -26,6 +26,7 @@ from plugscope_api import (
 from plugscope_runtime.lowlevel import running_trio
 
 from ....config import Config, config_in, config_of
+from ....sessions import loop_around
 from ....tools import ToolPath
 from ..mcp.offers import safe_name
 from .catalog import Catalog
@@ -81,8 +82,9 @@ class CodeMode:
         if call.message_id and (step := self._steps.get(call.message_id)):
             catalog = step[1]
         else:
-            generation = self._generation()
-            catalog = self._catalog(generation, self._path.offered(generation, call.origin))
+            generation, resumed = self._generation(), loop_around(call.session_id or "")
+            offered, withheld = self._path.offered(generation, call.origin), {*resumed.withheld} if resumed else ()
+            catalog = self._catalog(generation, [spec for spec in offered if spec.id not in withheld])
         return await Script(call, catalog, self._limits).run(input["code"])
 
     def _generation(self) -> Generation:
