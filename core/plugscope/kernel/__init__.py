@@ -25,7 +25,7 @@ from .kernel import CommonOptions, Kernel, KernelOptions
 from .lifecycle import Lifecycle
 from .loader import ConfigRequest
 from .location import BROKEN, Locations
-from .monitor import Activities, Activity, Attributes, Metric, Monitor, Span, Telemetry, current_ids
+from .monitor import Activities, Activity, Attributes, Metric, Monitor, Span, Telemetry, current_ids, in_plugin
 from .opening import known_options, open_kernel
 from .paths import absolute, find_location, folder_name, is_working_copy, location_from_key, own_folder, real
 from .rounds.launcher import require_layer
@@ -112,6 +112,7 @@ __all__ = [
     "import_aside",
     "import_file",
     "import_installed",
+    "in_plugin",
     "installed",
     "is_working_copy",
     "join_journal",

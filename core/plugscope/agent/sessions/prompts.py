@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
-from plugscope.kernel import MAX_BYTES, Mismatch, Schema, encode, to_data
+from plugscope.kernel import MAX_BYTES, Mismatch, Schema, encode, in_plugin, to_data
 from plugscope_api import (
     Attachment,
     BeforePrompt,
@@ -23,7 +23,6 @@ from plugscope_api import (
     Unavailable,
 )
 from plugscope_api.agent.session_hooks import PROMPT
-from plugscope_api.deadlines import current_activity
 from plugscope_api.lowlevel import suggest
 
 from ..grants import GRANTS
@@ -98,7 +97,7 @@ class Prompts:
         catalog = self._services.catalog
         if request.grants is not None:
             await catalog.bind(id, request.grants)
-        elif synthetic or _by_plugin():
+        elif synthetic or in_plugin():
             return evolve(request, grants=(await catalog.lineage_of(id)).grants)
         return request
 
@@ -168,9 +167,3 @@ def user_message(
     except Mismatch as error:
         raise SessionError(f"The prompt cannot be stored: {error}") from None
     return Message("user", parts, new_id("msg"), metadata=metadata, synthetic=synthetic, created=datetime.now(UTC))
-
-
-def _by_plugin() -> bool:
-    """Whether the calling code is a plugin's: a tool, a hook, a handler of events or a background task."""
-    activity = current_activity.get()
-    return activity is not None and any(each.version for each in activity.chain())

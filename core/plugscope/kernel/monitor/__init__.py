@@ -8,11 +8,11 @@ telemetry   gives activities to OpenTelemetry, if the application has a provider
 frames      finds the plugin and the line on a stack
 """
 
-from .activity import Activities, Activity, Untraced, current_ids
+from .activity import Activities, Activity, Untraced, current_ids, in_plugin
 from .monitor import Monitor
 from .telemetry import Attributes, Metric, Span, Telemetry
 
 __all__ = [
     "Activities", "Activity", "Attributes", "Metric", "Monitor", "Span", "Telemetry", "Untraced",
-    "current_ids",
+    "current_ids", "in_plugin",
 ]  # fmt: skip

@@ -149,6 +149,12 @@ class Untraced(Activity):
         return None
 
 
+def in_plugin() -> bool:
+    """Whether the running code is part of a plugin's callback: a hook, a handler of events, a background task."""
+    activity: Activity | None = current_activity.get()
+    return activity is not None and any(each.version for each in activity.chain())
+
+
 def current_ids() -> dict[str, str]:
     """The ids of the work that the running code is part of, for a log entry."""
     activity: Activity | None = current_activity.get()
