@@ -100,6 +100,20 @@ async def test_another_worker_can_answer_a_question_once_unless_its_own_worker_i
             await one.permission.reply(question.id, "reject")
 
 
+async def test_a_worker_that_was_too_busy_to_renew_a_question_still_takes_its_answer(tmp_path, shared_store):
+    async def call():
+        assert await verdict(here, "shell", "ls") == "allow"
+
+    async with (
+        opened(tmp_path, probe, ask="queue", store=shared_store) as (_, here),
+        anyio.create_task_group() as calls,
+    ):
+        calls.start_soon(call)
+        [question] = await waiting(here, 1)
+        run_sql(shared_store, "UPDATE plugscope_questions SET expires = 0")
+        await here.permission.reply(question.id, "once")
+
+
 async def test_an_answer_does_not_cover_what_changed_while_the_question_was_open(tmp_path, home):
     async def ask(question):
         if question.needs[0].action == "edit":

@@ -53,9 +53,12 @@ class Questions:
         self._database = database
         self._location = location_key(location)
         self._swept = 0.0
+        self._awaited: set[str] = set()
+        """Those that this process waits for, even if it has been too busy to renew their claims."""
 
     async def add(self, question: Question, events: EventBus) -> None:
         """Store a question that lives only as long as this process waits for it, and tell of it."""
+        self._awaited.add(question.id)
         now = time.time()
         row = [
             question.id,
@@ -98,7 +101,7 @@ class Questions:
         found: builtins.list[Question] = []
         while limit is None or len(found) < limit:
             rows = await self._database.read(select, *values, after or "")
-            found += [question for question in _living(rows) if tool in (None, question.tool)]
+            found += [question for question in self._living(rows) if tool in (None, question.tool)]
             if len(rows) < page:
                 break
             after = rows[-1][0]
@@ -106,7 +109,8 @@ class Questions:
 
     async def get(self, id: str) -> Question | None:
         """The question with this id, if it is waiting."""
-        return next(iter(_living(await self._database.read(f"{_WAITING} AND id = ?", self._location, id))), None)
+        rows = await self._database.read(f"{_WAITING} AND id = ?", self._location, id)
+        return next(iter(self._living(rows)), None)
 
     async def answer(self, question: Question, answer: Answer, message: str | None, events: EventBus) -> bool:
         """Whether this was the first answer, which is the one that counts. If so, its turn is due."""
@@ -144,8 +148,13 @@ class Questions:
 
     async def remove(self, id: str) -> None:
         """Delete a question, answered or not."""
+        self._awaited.discard(id)
         with suppress(StoreError):  # its claim runs out
             await self._database.write(("DELETE FROM plugscope_questions WHERE id = ?", [id]))
+
+    def _living(self, rows: Iterable[Sequence[Any]]) -> builtins.list[Question]:
+        """A dead worker's are left out, since nothing waits for their answers."""
+        return [load_question(record) for id, record, *claim in rows if id in self._awaited or not is_dead(*claim)]
 
 
 def new_question_id() -> str:
@@ -173,8 +182,3 @@ async def asked_in(database: Database, session_id: str) -> builtins.list[tuple[Q
     select = "SELECT record, answer, message FROM plugscope_questions WHERE session_id = ? AND holder = ? ORDER BY id"
     rows = await database.read(select, session_id, NOBODY)
     return [(load_question(record), answer and (answer, message)) for record, answer, message in rows]
-
-
-def _living(rows: Iterable[Sequence[Any]]) -> list[Question]:
-    """A dead worker's are left out, since nothing waits for their answers."""
-    return [load_question(record) for _, record, *claim in rows if not is_dead(*claim)]
