@@ -313,3 +313,17 @@ async def test_a_parent_that_resumes_as_its_host_closes_is_suspended_again_for_i
     async with desk(tmp_path, store, ran.append) as (_, here):
         await here.permission.reply((await only_question(here)).id, "once")
         assert (await here.session.wait(turn.session_id, turn.id)).text == "refund done | refund done"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_rejection_that_ends_the_turn_stops_the_calls_that_were_to_follow_it(tmp_path):
+    ran = []
+    async with desk(tmp_path, ":memory:", ran.append) as (_, here):
+        turn = await suspended(here, ("write", {"path": "a", "content": "b"}), ("look", {}))
+        await here.permission.reply((await only_question(here)).id, "reject")
+        assert (await here.session.wait(turn.session_id, turn.id)).finish == "rejected"
+        assert [each.status for each in results(await here.session.messages(turn.session_id))] == [
+            "denied",
+            "cancelled",
+        ]
+    assert ran == []

@@ -38,6 +38,12 @@ from .history import History, calls_of
 from .step import CALL, Slot, Step
 
 
+class CallCancelled(ToolError):
+    """What a call settles with if its turn ends before it begins."""
+
+    status = "cancelled"
+
+
 def name_defect(defect: BaseException) -> str:
     """A defect's name, for the history. Its own text goes only to the log, since it may hold a secret."""
     return " ".join([type(defect).__name__, *getattr(defect, "__notes__", ())])
@@ -62,6 +68,8 @@ class Calls:
         self._step = step
         self._calls = [ModelCall(self, slot) for slot in step.slots]
         self._busy = 0
+        self.stopped = False
+        """Whether a person has ended the turn, so that the calls which were waiting for their place do not begin."""
 
     @classmethod
     def of(cls, around: Surroundings, message: Message, tools: Mapping[str, str | None]) -> Calls:
@@ -80,12 +88,11 @@ class Calls:
 
     async def run(self, origin: Origin) -> bool:
         """Give every call its result, and add those to the history. Says whether a person has ended the turn."""
-        left = [call for call in self._calls if call.slot.result is None]
-        if len(left) == 1:
+        if len(self._calls) == 1:
             self._busy = 1
-            await left[0].run(origin)
-        elif left:
-            await self._run_several(left, origin)
+            await self._calls[0].run(origin)
+        else:
+            await self._run_several(origin)
         self.around.history.messages += [slot.result for slot in self._step.slots if slot.result]
         return any(call.rejected for call in self._calls)
 
@@ -96,22 +103,24 @@ class Calls:
         self.around.history.add_unfinished(self._step.message)
         return await self.run(origin)
 
-    async def _run_several(self, calls: list[ModelCall], origin: Origin) -> None:
+    async def _run_several(self, origin: Origin) -> None:
         groups: list[list[ModelCall]] = [[]]
-        for call in calls:
+        for call in self._calls:
             if call.slot.tool and self.around.tools.changes(call.slot.tool):
                 groups += [[call], []]
             else:
                 groups[-1].append(call)
         for group in filter(None, groups):
             await anyio.lowlevel.checkpoint_if_cancelled()
-            self._busy = len(group)
+            left = [call for call in group if call.slot.result is None]
+            self._busy = len(left)
             try:
                 async with Scope("calls") as scope:
-                    for fiber in [scope.spawn(call.run, origin) for call in group]:
+                    for fiber in [scope.spawn(call.run, origin) for call in left]:
                         await fiber.done.wait()
             except ExceptionGroup as errors:  # only the store can fail, and then it fails alike for each
                 raise errors.exceptions[0] from None
+            self.stopped |= any(call.rejected for call in group)
 
     async def settle_unrun(self, origin: Origin, error: BaseException) -> None:
         """The turn ends for this error. The calls that it has not reached get results all the same, and so settle."""
@@ -195,8 +204,12 @@ class ModelCall:
     async def _reply(self, origin: Origin) -> ToolReply:
         tools, use = self.calls.around.tools, self.slot.use
         try:
-            if self.slot.tool is None:
-                refusal = UnknownTool(f"The tool {use.tool!r} is not on offer in this step. Use one of those that are.")
+            if self.calls.stopped or self.slot.tool is None:
+                refusal = (
+                    CallCancelled("The user refused an earlier call, so this one did not begin.")
+                    if self.calls.stopped
+                    else UnknownTool(f"The tool {use.tool!r} is not on offer in this step. Use one of those that are.")
+                )
                 await tools.settle_unrun(use, origin, refusal)
                 raise refusal
             result = await tools.run(self.slot.tool, use.input, origin, use.id)

@@ -20,7 +20,6 @@ from plugscope_api import (
     SessionError,
     StoreError,
     StoreUnavailable,
-    ToolError,
     Turn,
     TurnResumed,
     TurnStarted,
@@ -28,7 +27,7 @@ from plugscope_api import (
     Unavailable,
 )
 
-from .calls import name_defect
+from .calls import CallCancelled, name_defect
 from .catalog import origin_in
 from .claims import Claim
 from .ending import record_end
@@ -38,10 +37,6 @@ from .step import Slot, Step
 
 within: ContextVar[tuple[Running, ...]] = ContextVar("plugscope.turns", default=())
 """The turns that the running code is part of, the outermost first."""
-
-
-class _Cancelled(ToolError):
-    status = "cancelled"
 
 
 class Running:
@@ -156,7 +151,7 @@ class Running:
             return [evolve(slot, state="begun") for slot in slots]
         if step and claim.turn.status == "suspended" and (session := await self._services.catalog.get(session_id)):
             origin = origin_in(session, claim.request.agent or session.agent, claim.request.caller)
-            origin, error = evolve(origin, message_id=step.message.id), _Cancelled("The turn was interrupted.")
+            origin, error = evolve(origin, message_id=step.message.id), CallCancelled("The turn was interrupted.")
             for slot in slots:
                 if slot.state != "begun":  # it was stopped without settling
                     await self._services.tools.settle_unrun(slot.use, origin, error)
