@@ -6,6 +6,7 @@ The record has what each of the `tenants` saw, the `actions` of the model and th
 
 import json
 from collections import Counter, defaultdict
+from datetime import datetime
 from itertools import pairwise
 
 WITNESS = """
@@ -155,6 +156,13 @@ def order(record):
                 yield f"{session['id']} has events of the turns {turns[session['id']]}, in that order"
 
 
+def _struck(record, turn, workers):
+    """Whether a worker that ran the turn met a fault in its time. Of one that never reached its model, any may have."""
+    created, ended = (datetime.fromisoformat(turn[when]).timestamp() for when in ("created", "ended"))
+    struck = {pid for _, pid, began, mended in record["faults"] if pid and began < ended and created < mended}
+    return record["claim"] < _FAIR_CLAIM or bool(struck & (workers[turn["text"].split()[-1]] or struck))
+
+
 def progress(record):
     """Every session goes on, no turn is lost unless its own worker was struck, and workers stop when asked."""
     if (left := record["sessions"] - len(_finished(record))) > 0:
@@ -162,27 +170,17 @@ def progress(record):
         yield f"{left} sessions did not finish, such as {waiting[:3]}"
     elif record["stalled"]:
         yield "the event streams or the workers stalled"
-    acted = defaultdict(list)
-    for _, job, pid, when in record["actions"]:
-        acted[job].append((pid, when))
+    workers = defaultdict(set)
+    for _, job, pid, _ in record["actions"]:
+        workers[job].add(pid)
     for session in _finished(record):
         if not session["prompts"][-1]["reply"]:
             yield f"{session['id']} never completed another turn"
         if [part["id"] for part in _parts(session, "ToolUse")] != [part["id"] for part in _parts(session, "ToolReply")]:
             yield f"{session['id']} has a call without exactly one result"
-        ended = {prompt["turn"]: prompt["ended"] for prompt in session["prompts"]}
         for turn in session["turns"]:
-            actions = acted[turn["text"].split()[-1]]
-            struck = (
-                not actions
-                or record["claim"] < _FAIR_CLAIM
-                or any(
-                    pid == victim and when < mended and began < ended.get(turn["id"], 0)
-                    for pid, when in actions
-                    for _, victim, began, mended in record["faults"]
-                )
-            )
-            if turn["status"] != "completed" and not (struck and turn["status"] in ("crashed", "cancelled")):
+            excused = turn["status"] in ("crashed", "cancelled") and _struck(record, turn, workers)
+            if turn["status"] != "completed" and not excused:
                 yield f"{turn['id']} ({turn['text']}) is {turn['status']} on a healthy worker: {turn['error']}"
     yield from (f"worker {pid} answered SIGTERM with {code}" for pid, code in record["exits"].items() if code != 0)
     yield from (f"a client was told {error}" for seen in record["tenants"].values() for error in seen["errors"])

@@ -68,7 +68,7 @@ class Client:
 
         async def wait(prompt):
             _, answer = await self.post("session/wait", id=id, turn_id=prompt["turn"])
-            prompt["reply"], prompt["ended"] = answer.get("text"), time.time()
+            prompt["reply"] = answer.get("text")
             return prompt["reply"]
 
         for prompt in [await send(chance.choice(KINDS)) for _ in range(1 + (chance.random() < 0.15))]:
