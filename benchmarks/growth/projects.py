@@ -36,7 +36,7 @@ async def skills(trial):
         with trial.timing("skills: open with n", trial.size):
             here = await host.location(trial.project)
         trial.write(".plugscope/skills/skill0/SKILL.md", "---\nname: skill0\ndescription: New\n---\nChanged")
-        with trial.timing("skills: look at n again, when one has changed", trial.size):
+        with trial.timing("skills: reload one, beside n", 1):
             await here.plugin.refresh()
         assert (await here.skill.get("skill0")).description == "New"
         with trial.timing("skills: load one of n", CALLS):

@@ -38,7 +38,7 @@ def _skill_files(files: Files, root: Path, trusted: bool) -> Iterator[tuple[str,
     is_one_skill = root / "SKILL.md" in paths
     for path in paths:
         if path.name == "SKILL.md":
-            yield path.parent.name, path, real(path.parent)
+            yield path.parent.name, path, files.seen.real(path.parent)
         elif path.parent == root and path.suffix == ".md" and path.stem != "README" and not is_one_skill:
             yield path.stem, path, None
 
