@@ -3,51 +3,73 @@
 import ast
 import importlib
 import inspect
+import re
 import typing
-from functools import cache
-from itertools import pairwise
 
 import pytest
 
 import plugscope_api
-from plugscope_api import Attached, Context, Location, Plugin
-from tests.support import ROOT, opened
+from docs.api.definitions import bases, find, members
+from plugscope_api import Attached, Context, Location, Plugin, Surface
+from tests.support import opened
 
-PACKAGES = ["plugscope", "plugscope.kernel", "plugscope.store", "plugscope.testing", "plugscope_api"]
-PACKAGES += ["plugscope_api.lowlevel", "plugscope_runtime", "plugscope_runtime.lowlevel", "plugscope_runtime.testing"]
-
-
-@cache
-def described_constants():
-    """The names that are assigned at the top of a module, with a string under them."""
-    files = [file for folder in ("core", "plugin_api", "runtime") for file in (ROOT / folder).rglob("*.py")]
-    return {
-        name.id
-        for file in files
-        for body in [ast.parse(file.read_text()).body]
-        for statement, after in pairwise(body)
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(after, ast.Expr)
-        for name in ast.walk(getattr(statement, "target", None) or statement.targets[0])
-        if isinstance(name, ast.Name)
-    }
+FOR_USERS = ["plugscope", "plugscope.server", "plugscope.testing", "plugscope_api", "plugscope_runtime"]
+FOR_USERS += ["plugscope_runtime.testing"]
+FOR_EXTENSIONS = ["plugscope.kernel", "plugscope.store", "plugscope_api.lowlevel", "plugscope_runtime.lowlevel"]
 
 
-def undescribed(name, value):
-    if not (inspect.isclass(value) or inspect.isfunction(value)) or not value.__module__.startswith("plugscope"):
-        return [] if name in described_constants() or name == "__version__" else [name]
-    members = vars(value).items() if inspect.isclass(value) else ()
-    methods = [(f"{name}.{key}", each) for key, each in members if key[0] != "_" and is_method(each)]
-    return [label for label, each in [(name, value), *methods] if not each.__doc__]
+def public(package):
+    """Each name that a package exports, and each public member of those, with its class if it has one."""
+    for name in importlib.import_module(package).__all__:
+        yield name, (definition := find(package, name)), None
+        for key, member in members(definition).items():
+            if key[0] != "_" or member.doc:
+                yield f"{name}.{key}", member, definition
 
 
-def is_method(member):
-    return inspect.isfunction(member) or isinstance(member, property | staticmethod | classmethod)
+def is_field(member, cls):
+    return cls is not None and isinstance(member.node, ast.Assign | ast.AnnAssign)
 
 
-@pytest.mark.parametrize("package", PACKAGES)
+def speaks_for_itself(field, cls):
+    """Whether it is an id, is named after its class, or stands for something that is described elsewhere."""
+    kind = ast.unparse(getattr(field.node, "annotation", None) or ast.Name(""))
+    return (
+        re.fullmatch(r"(\w+_)?id", field.name)
+        or (find(field.module, kind) and kind.lower() == field.name.replace("_", ""))
+        or (cls.name.endswith("Fields") and typing.is_typeddict(cls.value))
+        or field.attached
+        or (issubclass(cls.value, Surface) and field.name == "domain")
+        or is_described_above(field.name, cls)
+    )
+
+
+def is_described_above(name, cls):
+    return any(getattr(members(base).get(name), "doc", "") or is_described_above(name, base) for base in bases(cls))
+
+
+@pytest.mark.parametrize("package", FOR_USERS + FOR_EXTENSIONS)
 def test_every_public_name_has_a_docstring(package):
-    module = importlib.import_module(package)
-    assert [each for name in module.__all__ for each in undescribed(name, getattr(module, name))] == []
+    assert [name for name, each, cls in public(package) if not each.doc and not is_field(each, cls)] == []
+
+
+@pytest.mark.parametrize("package", FOR_USERS)
+def test_every_field_has_a_docstring_unless_it_speaks_for_itself(package):
+    fields = [(name, each, cls) for name, each, cls in public(package) if is_field(each, cls)]
+    assert [name for name, each, cls in fields if not each.doc and not speaks_for_itself(each, cls)] == []
+
+
+@pytest.mark.parametrize("package", FOR_USERS)
+def test_an_example_in_a_docstring_is_fenced_and_is_python(package):
+    """Indenting one would not do: the formatter takes the indent off an example that ends a docstring."""
+    unfenced = []
+    for name, each, _ in public(package):
+        pieces = re.split(r"(?ms)^```python\n(.*?)^```$", each.doc)
+        for example in pieces[1::2]:
+            ast.parse(example, name)
+        if re.search(r"(?m)^( {4}|@|(await|async|with|class|def) \S+[(: ].*[):]$|\w+ = )", "".join(pieces[::2])):
+            unfenced.append(name)
+    assert unfenced == []
 
 
 def surfaces():

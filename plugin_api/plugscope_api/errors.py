@@ -11,9 +11,10 @@ __all__ = [
 
 
 class Refusal(Exception):
-    """The base of an error that its catcher takes for a verdict, as a tool's caller does a `ToolError`.
+    """The base of an error that means "no" and is no bug, such as `ToolError`.
 
-    Out of a hook whose point does not list it in `errors`, it would pass for one, so there it is a `PluginDefect`.
+    A hook may raise one only if its HookPoint lists it in `errors`. From any other hook it becomes a `PluginDefect`, so
+    that the caller does not take it for its own operation's answer.
     """
 
 
@@ -43,17 +44,20 @@ class ServiceConflict(Exception):
 
 @frozen
 class Problem:
-    """Something in a Location's files that its user should hear of. An `error` makes `plugscope status` fail.
-
-    What is `held_back` takes effect once the project is trusted.
-    """
+    """Something in a Location's files that its user should hear of. `plugin.problems()` lists them."""
 
     message: str
+    """What is wrong, or what was ignored."""
     file: str | None = None
+    """The file that it is in, if any."""
     line: int | None = None
+    """The line in that file, if it is known."""
     column: int | None = None
+    """The column in that line, if it is known."""
     error: bool = False
+    """Whether it is a mistake, which makes `plugscope status` fail, and not just a notice."""
     held_back: bool = False
+    """Whether it is about something that will take effect once the project is trusted."""
 
     def __str__(self) -> str:
         where = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
@@ -69,12 +73,13 @@ class ConfigError(Exception):
 
 
 class DuplicateId(Exception):
-    """Two sources define one plugin id, so the whole round is rejected."""
+    """Two sources define one plugin id, so none of the changes that came with them is applied."""
 
     def __init__(self, id: str, first: str, second: str) -> None:
         super().__init__(id, first, second)
         self.id = id
         self.sources = (first, second)
+        """Where the two are defined."""
 
     def __str__(self) -> str:
         first, second = self.sources

@@ -48,13 +48,16 @@ class StorageOperations(Protocol):
 
 
 class Storage(PluginSurface, StorageOperations):
-    """`ctx.storage`: a plugin's own durable values.
+    """`ctx.storage`: a plugin's own durable values, as JSON by key.
 
-        visits = await ctx.storage.update("visits", lambda n: n + 1, default=0)
+    ```python
+    visits = await ctx.storage.update("visits", lambda n: n + 1, default=0)
+    ```
 
-    JSON by key, for one plugin id, shared by every Location and process on the store.
+    They belong to one plugin id, and every Location and process on the store shares them. A write that has returned is
+    on disk, and stays if the plugin then fails to start. A key has at most 1,024 bytes, and a value 16 MiB.
 
-    A write that has returned is on disk. A rollback does not undo it.
+    Each method raises StoreError if the store fails.
     """
 
     name = "storage"

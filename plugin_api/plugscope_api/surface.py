@@ -40,13 +40,13 @@ def registration(port: Port, register: Callable[..., Awaitable[Any]], *args: Any
 class Surface:
     """The base of a group of methods on a Context or a Location handle. Each method returns an Effect.
 
-    ```python
     A subclass that also inherits a Protocol of operations is that Protocol's client:
 
-        class Greeter(Surface, GreeterOperations):
-            name = "greeter"
+    ```python
+    class Greeter(Surface, GreeterOperations):
+        name = "greeter"
 
-        await ctx.surface(Greeter).greet("Ann")
+    await ctx.surface(Greeter).greet("Ann")
     ```
     """
 
