@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 from plugscope.kernel import CommonOptions, Kernel, known_options, open_kernel, require_layer
 from plugscope_api import (
     Answer,
+    Answers,
     Location,
     LocationRef,
     Plugin,
@@ -32,7 +33,9 @@ Given = TypeVar("Given")
 class HostOptions(CommonOptions, total=False):
     """The options of `Host.open`."""
 
-    ask: Callable[[Question], Answer | Reject | Awaitable[Answer | Reject]] | Literal["queue"] | None
+    ask: (
+        Callable[[Question], Answer | Answers | Reject | Awaitable[Answer | Answers | Reject]] | Literal["queue"] | None
+    )
     """Who answers when a permission rule says to ask: a plain or async function, or "queue".
 
     With "queue", a call waits until somebody calls `permission.reply`. By default nobody answers, so ask means deny.

@@ -12,6 +12,7 @@ from attrs import evolve
 from plugscope.kernel import to_data
 from plugscope_api import (
     Answer,
+    Answers,
     Context,
     Editor,
     Model,
@@ -102,13 +103,13 @@ class Approver:
     def __init__(self) -> None:
         self.questions: list[Question] = []
         """Every Question that it was asked, in order."""
-        self._answers: deque[Answer | Reject] = deque()
+        self._answers: deque[Answer | Answers | Reject] = deque()
 
-    def answer(self, *answers: Answer | Reject) -> None:
-        """Add answers for the questions to come: "once", "always", "reject" or `Reject(message)`."""
+    def answer(self, *answers: Answer | Answers | Reject) -> None:
+        """Add answers for the questions to come: "once", "always", "reject", a `Reject` or a form's `Answers`."""
         self._answers += answers
 
-    def __call__(self, question: Question) -> Answer | Reject:
+    def __call__(self, question: Question) -> Answer | Answers | Reject:
         self.questions.append(question)
         if not self._answers:
             return Reject('The test gave no answer. To allow this, first call `kit.approver.answer("once")`.')
