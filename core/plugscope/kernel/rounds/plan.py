@@ -175,6 +175,8 @@ class Plan:
 
     def _newcomers(self, failed: Move) -> list[Move]:
         """The providers that did not serve before, and because of which this plugin had to restart."""
+        if not any(used_keys(version) for version in (failed.old, failed.aim) if version):
+            return []
         users = _users([move for move in self.moves.values() if move.aim is not None and move.down is None])
         new = [move for move in users if not self._served(move.id)]
         return [move for move in new if failed in reachable([move], lambda each: users[each])]
