@@ -180,6 +180,11 @@ class LocationPort:
                 except Exception as error:
                     logger(location=str(self.ref)).error("cleanup failed", exception=trace(error))
 
+    @property
+    def paused(self) -> bool:
+        """Whether `while_stopped` is keeping it from starting."""
+        return self._paused is not None
+
     async def while_stopped(self, grace: float, fn: Callable[[], Awaitable[None]]) -> None:
         """Stop the Location and store its last events, and let nothing start it until `fn` has returned."""
         (await self._hold()).release()  # one that is being built cannot be stopped yet
@@ -258,8 +263,8 @@ class Locations:
     async def services(self, ref: LocationRef) -> Mapping[Any, Any]:
         """One's services, for which it is started if need be. Use them before the next suspension, or hold its `Work`.
 
-        Raises ConfigError or DuplicateId if it cannot start, and HostClosed if it is no longer there.
+        Raises ConfigError or DuplicateId if it cannot start, and HostClosed if it is closed or being purged.
         """
-        if self.closing or ref not in self.ports:
+        if self.closing or ref not in self.ports or self.ports[ref].paused:
             raise HostClosed(f"{ref} has closed")
         return (await self.ports[ref].operations()).services

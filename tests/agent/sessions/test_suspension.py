@@ -14,7 +14,7 @@ from plugscope_api import (
     TurnSuspended,
 )
 from tests.agent.sessions.desk import delegating, desk, orders, reaches, refund, suspended, tool_hook
-from tests.agent.sessions.fakes import Gate, hooking, results, statuses
+from tests.agent.sessions.fakes import Fake, Gate, hooking, results, statuses, use
 from tests.postgres import run_sql
 from tests.support import giving, until
 
@@ -327,3 +327,23 @@ async def test_a_rejection_that_ends_the_turn_stops_the_calls_that_were_to_follo
             "cancelled",
         ]
     assert ran == []
+
+
+async def test_a_subagent_whose_session_is_removed_while_it_waits_is_not_started_again(tmp_path):
+    ran = []
+    async with desk(tmp_path, ":memory:", ran.append) as (_, here):
+        turn = await suspended(here, delegating(("look", {}), refund(5)))
+        await here.session.remove((await only_question(here)).session_id)
+        assert "did not finish" in (await here.session.wait(turn.session_id, turn.id)).text
+        assert (ran, await here.session.list(parent_id=turn.session_id)) == ([("look",)], [])
+
+
+async def test_an_answer_is_forgotten_once_its_step_is_over(tmp_path):
+    model = Fake([use("refund", {"cents": 1}, "first")], [use("refund", {"cents": 1}, "second")], id="other")
+    async with desk(tmp_path, store := tmp_path / "store.db", print, model.plugin) as (_, here):
+        events = await here.event.subscribe(TurnSuspended)
+        await here.session.send((await here.session.create(model="other/one")).id, "go")
+        await anext(events)
+        await here.permission.reply((await only_question(here)).id, "once")
+        await anext(events)
+        assert run_sql(store, "SELECT answer FROM plugscope_questions") == [(None,)]

@@ -34,6 +34,8 @@ class StoredCall(Protocol):
     """A model's call. The store knows whether it has begun, so until then any worker can take it up."""
 
     id: str
+    resumed: bool
+    """Whether its tool has run before, and was stopped to be run again."""
     rejected: bool
     """Whether a person has refused it, and given the model no reason."""
 

@@ -33,7 +33,7 @@ from ..models.media import checked_result
 from ..permission import Answered, stored_call
 from ..tools import ToolPath
 from .asking import Asking
-from .claims import Claim
+from .claims import HELD, Claim
 from .history import History, calls_of
 from .step import CALL, Slot, Step
 
@@ -84,7 +84,12 @@ class Calls:
 
     def statements(self) -> list[Statement]:
         """Those to store with the message, so that a worker which resumes the step knows what the hooks decided."""
-        return [CALL.fenced(call.row("new")) for call in self._calls if call.slot.tool != call.slot.use.tool]
+        claim = self.around.claim
+        statements = [CALL.fenced(call.row("new")) for call in self._calls if call.slot.tool != call.slot.use.tool]
+        if claim.lives:  # an earlier step's answers must not cover a call that comes to have the same id
+            forget = f"DELETE FROM plugscope_questions WHERE session_id = ? AND turn_id = ? AND {HELD}"
+            statements.append((forget, (claim.turn.session_id, claim.turn.id)))
+        return statements
 
     async def run(self, origin: Origin) -> bool:
         """Give every call its result, and add those to the history. Says whether a person has ended the turn."""
@@ -151,6 +156,7 @@ class ModelCall:
         self.slot = slot
         self.id = slot.use.id
         self.claim = calls.around.claim
+        self.resumed = slot.state == "resumable"
         self.entered = False
         """Whether it has taken the call path, which settles it."""
         self.rejected = any(answered == ("reject", None) for _, answered in slot.asked)

@@ -26,6 +26,7 @@ from plugscope_api import (
 from plugscope_api.lowlevel import suggest
 
 from ...config import config_in
+from ...permission import stored_call
 
 _UNFINISHED = {
     "steps": "it reached its step limit",
@@ -56,6 +57,10 @@ async def plugin(ctx: Context) -> None:
         try:
             key = f"{call.message_id}/{call.id}" if call.session_id else None  # it is run again after a suspension
             child = await ctx.session.create(agent=agent.id, title=input.description or None, key=key)
+            stored = stored_call.get()
+            if stored and stored.id == call.id and stored.resumed and not await ctx.session.turns(child.id):
+                await ctx.session.remove(child.id)  # a new one would do again what the first had done
+                raise SessionError("Its session is no longer there.")
             call.progress(f"Started {agent.id}", session_id=child.id)
             reply = await ctx.session.prompt(child.id, input.prompt, key=call.id)
         except (SessionError, ModelError) as error:
