@@ -6,8 +6,8 @@ import anyio
 import pytest
 
 from plugscope import Timeouts
-from plugscope_api import Plugin, StoreError, Tool, TurnEnded
-from tests.agent.sessions.desk import desk, orders, reaches, refund, suspended, tool_hook
+from plugscope_api import Plugin, StoreError, Tool, TurnEnded, TurnSuspended
+from tests.agent.sessions.desk import delegating, desk, orders, reaches, refund, suspended, tool_hook
 from tests.agent.sessions.fakes import Gate, results, statuses
 from tests.postgres import run_sql
 from tests.support import giving, until
@@ -104,3 +104,16 @@ async def test_a_turn_that_has_asked_outlasts_only_so_many_workers(tmp_path):
         async with desk(tmp_path, store, print) as (_, two):
             await reaches(two, turn, "crashed")
             assert await two.permission.list() == []
+
+
+async def test_a_worker_that_has_lost_a_parent_leaves_its_subagents_question_standing(tmp_path):
+    store, ran = tmp_path / "store.db", []
+    async with desk(tmp_path, store, ran.append, giving((gate := Gate()).tool)) as (_, here):
+        events = await here.event.subscribe((TurnSuspended, TurnEnded))
+        await here.session.send((await here.session.create()).id, orders(delegating(refund(1), ("hold", {}))))
+        [question] = await until(here.permission.list)
+        await gate.reached.wait()
+        run_sql(store, "UPDATE plugscope_claims SET holder = 'new 0 elsewhere', expires = 1e12 WHERE parent IS NULL")
+        assert isinstance(await anext(events), TurnSuspended)
+        await here.permission.reply(question.id, "once")
+        await until(lambda: ran)

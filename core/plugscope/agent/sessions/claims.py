@@ -92,6 +92,8 @@ class Claim:
         """Whether it is known that no turn is ahead of it."""
         self.parent: str | None = None
         """The turn whose call waits for this one, and can be suspended with it."""
+        self.above: Claim | None = None
+        """That turn's claim, while its call waits here."""
         self.lives: int | None = 0
         """How many more deaths of its worker it outlasts. None if it is from format 1, which marks no call begun."""
         self.progress: Any = None
@@ -108,8 +110,13 @@ class Claim:
     @property
     def goes_on(self) -> bool:
         """Whether the turn is to be parked if it is stopped now, and not ended."""
-        handed_over = self.worker.shares and self.worker.draining and bool(self.lives)
+        handed_over = self.worker.shares and (self.worker.draining or self.cut_off) and bool(self.lives)
         return bool(self.awaits) or (handed_over and not self.interrupted)
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether a turn above it has been taken over. That turn's new worker decides what becomes of this one."""
+        return self.above is not None and (self.above.fence.lost or self.above.cut_off)
 
     def interrupt(self) -> None:
         """Stop the turn for good, as far as this worker goes."""

@@ -90,15 +90,17 @@ class Turns:
         self.dispatcher.ours.add(turn.id)
         if call := suspendable_call() if claim.parent else None:
             call.children.add(turn.id)
+            claim.above = call.claim
         try:
             while (reply := await self.dispatcher.run(running)) is None and (
                 taken := await self.dispatcher.watch(turn.id, take_back)
             ):
                 taken.request = claim.request  # which knows the class of its output
+                taken.above = claim.above
                 running = Running(taken, self._services, detached=False)
         except BaseException:
             self.dispatcher.ours.discard(turn.id)
-            if running.parks and not (self._worker.draining or (call and call.goes_on)):
+            if running.parks and not (self._worker.draining or claim.cut_off or (call and call.goes_on)):
                 await uninterruptible(wait(self.dispatcher.cancel(turn.id)))
             raise
         finally:
