@@ -118,7 +118,7 @@ async def test_approvals_interrupts_prompts_and_events_cross_workers_without_pol
 ):
     monkeypatch.setattr("plugscope.store.postgres.notifier.SharedNotifier.poll", 1000)
     gate, options = Gate(), {"store": url, "ask": "queue", "config": {"permission": {"say": "ask"}}}
-    plugins = (Fake([use("say")], "first", [use("hold")]).plugin, giving(saying("hi"), gate.tool))
+    plugins = (Fake([use("say")], "first", "second", [use("hold")]).plugin, giving(saying("hi"), gate.tool))
 
     def upset():
         if cut:
@@ -126,7 +126,7 @@ async def test_approvals_interrupts_prompts_and_events_cross_workers_without_pol
 
     async with (
         served(tmp_path, *plugins, **options) as one,
-        served(tmp_path, Fake("second").plugin, **options) as two,
+        served(tmp_path, *plugins, **options) as two,  # either may resume the turn, and run the one behind it
         two.events() as events,
     ):
         id = (await one("session.create"))["id"]

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 from contextvars import ContextVar
 from itertools import product
 
@@ -287,8 +288,11 @@ async def test_recover_ends_a_dead_workers_running_turn_and_runs_its_queued_one(
         gate.open.set()
 
 
-async def test_of_hundreds_of_running_turns_only_the_one_that_another_worker_interrupts_stops(tmp_path, shared_store):
-    gate, many = Gate(), 520  # more than are looked at in one query
+async def test_of_many_running_turns_only_the_one_that_another_worker_interrupts_stops(
+    tmp_path, shared_store, monkeypatch
+):
+    monkeypatch.setattr(sys.modules["plugscope.agent.sessions.heartbeat"], "_AT_ONCE", 8)
+    gate, many = Gate(), 20  # more than are looked at in one query
     async with (
         opened(tmp_path, Fake(*[[use("hold")]] * many).plugin, giving(gate.tool), store=shared_store) as (_, here),
         opened(tmp_path, store=shared_store) as (_, other),
