@@ -230,10 +230,10 @@ class Loop:
         parts, id = history.with_distinct_ids(reply.parts), self.origin.message_id or ""
         model, now = route.choice.model.id, datetime.now(UTC)
         message = Message("assistant", parts, id, model, reply.usage, omissions=reply.omissions, created=now)
-        typed = (output.data, output.misfits) if output else (None, 0)
+        data, misfits = (output.data, output.misfits) if output else (None, 0)
         steps, usage, withheld = self._progress.steps + 1, self._spending.usage, self._replies.withheld()
         self._progress = self._claim.progress = Progress(
-            steps, last, usage, route.name, reply.finish, reply.replay, *typed, withheld
+            steps, last, usage, route.name, reply.finish, reply.replay, data, misfits, withheld
         )
         # From here on its calls have to settle, since a write that is cancelled still commits.
         calls = self._calls = Calls.of(self._around, message, self._replies.tools_of(reply))
