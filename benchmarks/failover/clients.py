@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-KINDS = ("chat",) * 12 + ("work", "work", "refund", "refund", "refund", "subagent work", "subagent refund")
+CALLS = ("work", "work", "refund", "refund", "refund", "subagent work", "subagent refund")
+KINDS = ("chat",) * 12 + CALLS
 _LAST = "the last session"
 
 
@@ -71,7 +72,8 @@ class Client:
             prompt["reply"] = answer.get("text")
             return prompt["reply"]
 
-        for prompt in [await send(chance.choice(KINDS)) for _ in range(1 + (chance.random() < 0.15))]:
+        kinds = KINDS if number >= 2 * len(CALLS) else [CALLS[number % len(CALLS)]]  # so that a short run has each
+        for prompt in [await send(chance.choice(kinds)) for _ in range(1 + (chance.random() < 0.15))]:
             reply = await wait(prompt)
         while not reply and len(session["prompts"]) < 8:
             reply = await wait(await send("chat"))
