@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -62,6 +63,17 @@ def _empty_store(request, folder):
     if request.param == "postgres":
         return request.getfixturevalue("postgres").new_store()
     return ":memory:" if request.param == "memory" else folder / "data/store.db"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return (os.cpu_count() or 1) + 1  # many tests wait for a process or a timer
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage, and need not go through all the vendors' SDKs each time."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
