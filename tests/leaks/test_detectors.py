@@ -309,3 +309,23 @@ def test_a_file_is_seen_though_it_gets_the_number_that_it_had_in_an_earlier_bloc
             lower = ctypes.CDLL(None).dup(0)
             claimed = open(file, opener=opener)  # noqa: SIM115
         claimed.close()
+
+
+def test_a_thread_that_the_system_has_yet_to_forget_hides_no_descriptor_from_c():
+    program = """if True:
+        import ctypes, os, threading, pytest
+        from plugscope_runtime.testing import no_leaks
+
+        libc, key = ctypes.CDLL(None), ctypes.c_uint()
+        libc.pthread_key_create(ctypes.byref(key), libc.usleep)  # runs at a thread's exit, after `join` has returned
+
+        def linger():
+            thread = threading.Thread(target=libc.pthread_setspecific, args=(key, ctypes.c_void_p(500_000)))
+            thread.start()
+            thread.join()
+
+        with pytest.raises(AssertionError, match="/dev/zero"), no_leaks():
+            linger()
+            libc.open(b"/dev/zero", 0)
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from plugscope_api import StoreError, Tool
+from plugscope_api import StoreError, Tool, TurnFailed
 from tests.agent.sessions.fakes import Fake, Gate, use
 from tests.postgres import run_sql
 from tests.server.clients import served, types
@@ -124,14 +124,20 @@ async def test_an_operation_is_answered_once_its_events_are_stored(tmp_path, sha
 async def test_the_turn_of_a_worker_that_died_ends_with_a_gap(tmp_path, shared_store, slow_to_store):
     gate = Gate()
     async with (
-        opened(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool), store=shared_store) as (_, one),
+        opened(tmp_path, Fake([use("hold")]).plugin, giving(gate.tool), store=shared_store, recover=False) as (
+            host,
+            one,
+        ),
         opened(tmp_path, store=shared_store) as (other, two),
     ):
         journal, id = other.journal(two), (await one.session.create()).id
-        await one.session.send(id, "Go")
+        turn = await one.session.send(id, "Go")
         await gate.reached.wait()
         run_sql(shared_store, "UPDATE plugscope_claims SET expires = 0, holder = 'gone 1 elsewhere'")
-        await two.session.recover()
+        with pytest.raises(TurnFailed):
+            await two.session.wait(id, turn.id)
+        gate.open.set()
+        await host.drain()  # the old holder finds that it has lost the turn, and adds nothing
         assert await stored(journal) == ["gap", "call.ended", "turn.ended", "session.idle"]
 
 

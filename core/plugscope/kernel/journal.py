@@ -218,7 +218,7 @@ async def write_and_emit(
     """
     journal = events.journal if isinstance(events, JournaledBus) else None
     rows = await (
-        journal.write(statements, announce) if journal else _write_with_gap(database, events.location, statements)
+        journal.write(statements, announce) if journal else _write_with_gap(database, events, statements, announce)
     )
     for event in announce(rows) if events.heard else ():
         if not isinstance(event, Gap):
@@ -240,12 +240,16 @@ async def join_journal(database: Database, events: EventBus) -> None:
             events.keep()
 
 
-async def _write_with_gap(database: Database, location: LocationRef, statements: Sequence[Statement]) -> list[Rows]:
+async def _write_with_gap(
+    database: Database, events: EventBus, statements: Sequence[Statement], announce: Announce
+) -> list[Rows]:
     """For a worker that stores no events. If another does, its readers are told that they have missed some."""
-    table = JournalTable(location, KEPT, KEPT_BYTES)
-    *rows, kept = await database.write(
-        *statements, table.finding_last(), then=lambda rows: table.appending([_gap(location, 0)] if rows[-1] else [])
-    )
+    table = JournalTable(events.location, KEPT, KEPT_BYTES)
+
+    def gap(rows: list[Rows]) -> Sequence[Statement]:
+        return table.appending([_gap(events.location, 0)] if rows[-1] and announce(rows[:-1]) else [])
+
+    *rows, kept = await database.write(*statements, table.finding_last(), then=gap)
     if kept:
         database.notifier.notify(table.key)
     return rows

@@ -75,6 +75,8 @@ class Block:
         self.loops: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         """The asyncio loops that it has used, each with the thread that did."""
         self.loop_classes: set[type] = set()
+        self.thread_ids: set[int | None] = set()
+        """Of the threads that Python has started meanwhile. The system lists one a little past its end."""
         self.steering: Steering | None = None
         self.is_open = False
         self.holders: list[object] = []

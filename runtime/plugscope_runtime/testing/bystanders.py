@@ -20,9 +20,12 @@ class Bystanders:
         self._block = block
         self._thread = threading.current_thread()
         self._before = self._progress()
+        self._native = _native_threads()
 
     def have_run(self) -> bool:
-        return self._progress() != self._before
+        # An extension that starts threads, as one made with tokio does on first use, keeps descriptors for them.
+        pythons = {*self._block.thread_ids, *(thread.native_id for thread in threading.enumerate())}
+        return self._progress() != self._before or bool(_native_threads() - self._native - pythons)
 
     def leave_out(self, task: object) -> None:
         """It has become the block's."""
@@ -34,8 +37,6 @@ class Bystanders:
         return {
             **{id(thread): _cpu_time(thread) for thread in threads if self._is_another_thread(thread)},
             **{id(task): _wait(task) for task in tasks_of(self._block) if self._is_another_task(task)},
-            # An extension that starts threads, as one made with tokio does on first use, keeps descriptors for them.
-            **dict.fromkeys(_native_threads() - {str(thread.native_id) for thread in threads}, True),
         }
 
     def _is_another_thread(self, thread: threading.Thread) -> bool:
@@ -47,9 +48,9 @@ class Bystanders:
         return not is_runners_own(task) and self._block not in blocks(context_of(task))
 
 
-def _native_threads() -> set[str]:
+def _native_threads() -> set[int]:
     with suppress(OSError):
-        return {*listdir("/proc/self/task")}
+        return {*map(int, listdir("/proc/self/task"))}
     return set()
 
 

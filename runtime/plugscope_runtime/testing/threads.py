@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from ..effects import name_of
 from ..tracing import tracer
-from .blocks import Thing, attempt, blocks, note, owners, setting, started_at
+from .blocks import Thing, attempt, blocks, note, open_blocks, owners, setting, started_at
 from .spies import spy
 
 LOOPS_OWN = ("AnyIO worker thread", "Trio thread", "asyncio_", "asyncio-waitpid-")
@@ -49,7 +49,7 @@ class _Job(_Work):
 @spy(threading.Thread, "start")
 def _start(start: Callable[..., None], thread: Any) -> None:
     if not blocks() or thread.name.startswith(LOOPS_OWN) or thread.ident is not None:
-        return start(thread)
+        return _start_noting_id(start, thread)
     attempt("thread")
     work = _Work(thread.run)
 
@@ -58,10 +58,16 @@ def _start(start: Callable[..., None], thread: Any) -> None:
         work()
 
     thread.run = run
-    start(thread)
+    _start_noting_id(start, thread)
     cancel = thread.cancel if isinstance(thread, threading.Timer) else None
     kind = "timer" if cancel else "thread"
     note(Thing(kind, thread.name, id(thread), lambda: not work.ended, cancel, True), work.made_by)
+
+
+def _start_noting_id(start: Callable[..., None], thread: threading.Thread) -> None:
+    start(thread)
+    for block in open_blocks:
+        block.thread_ids.add(thread.native_id)
 
 
 @spy(ThreadPoolExecutor, "__init__")
