@@ -347,3 +347,24 @@ async def test_an_answer_is_forgotten_once_its_step_is_over(tmp_path):
         await here.permission.reply((await only_question(here)).id, "once")
         await anext(events)
         assert run_sql(store, "SELECT answer FROM plugscope_questions") == [(None,)]
+
+
+@pytest.mark.parametrize("call", [refund(5), delegating(refund(5))], ids=["its own", "a subagent's"])
+async def test_an_answer_that_comes_just_as_the_turn_is_suspended_runs_its_call_whole(tmp_path, call):
+    async def slow(input, call):
+        for _ in range(20):
+            await anyio.lowlevel.checkpoint()
+        return "whole"
+
+    for moments in range(8):
+        gate = Gate()
+        tools = giving(gate.tool, Tool(name="refund", input={"type": "object"}, execute=slow))
+        async with desk(tmp_path, ":memory:", print, tools) as (_, here):
+            turn = await here.session.send((await here.session.create()).id, orders(call, ("hold", {})))
+            question = await only_question(here)
+            await anyio.wait_all_tasks_blocked()
+            gate.open.set()
+            for _ in range(moments):
+                await anyio.lowlevel.checkpoint()
+            await here.permission.reply(question.id, "once")
+            assert (await here.session.wait(turn.session_id, turn.id)).text == "whole | let go"

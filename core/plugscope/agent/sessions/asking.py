@@ -58,6 +58,7 @@ class Asking:
             while (answered := await read_answer(database, question.id)) is None:
                 with waiting(question.id):
                     await listener.wait()
+                await self._claim.stay_if_suspending()
         self._slot.asked = [(each, answered if each is question else old) for each, old in self._slot.asked]
         return answered
 

@@ -118,6 +118,11 @@ class Claim:
         """Whether a turn above it has been taken over. That turn's new worker decides what becomes of this one."""
         return self.above is not None and (self.above.fence.lost or self.above.cut_off)
 
+    async def stay_if_suspending(self) -> None:
+        """For a call that has waited. The cancellation takes a moment to reach its task, in which it must not go on."""
+        if self.awaits:
+            await anyio.sleep_forever()
+
     def interrupt(self) -> None:
         """Stop the turn for good, as far as this worker goes."""
         self.interrupted = True

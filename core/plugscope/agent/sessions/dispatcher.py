@@ -7,8 +7,6 @@ from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Never, TypeVar
 
-import anyio.lowlevel
-
 from plugscope.kernel import Work, logger, trace
 from plugscope.store import location_key, unfenced
 from plugscope_api import (
@@ -146,7 +144,8 @@ class Dispatcher:
                         if standing.parked:
                             waiting.enter_context(waiting_for_person())
                     await listener.wait()
-                await anyio.lowlevel.checkpoint_if_cancelled()
+                if call:
+                    await call.claim.stay_if_suspending()
 
     async def sweep(self) -> bool:
         """Take over every turn in the Location that is due, or whose worker has died. Says whether any is in doubt."""
