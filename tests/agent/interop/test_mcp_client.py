@@ -17,8 +17,10 @@ from plugscope_api import (
     Tool,
     ToolError,
     ToolProgress,
+    TurnResumed,
 )
 from tests.agent.interop.common import PLAIN, alive, config, local, said, serving, tool_ids
+from tests.agent.sessions.desk import desk, suspended
 from tests.support import cli, giving, opened, saying, until, write
 
 
@@ -51,6 +53,22 @@ async def test_a_slow_server_delays_no_other_and_joins_when_it_is_ready(tmp_path
             gate.touch()
             assert "slow_add" in (await anext(changes)).status.tools
         assert "slow_add" in await tool_ids(here)
+
+
+async def test_an_approved_call_waits_for_its_slow_server_on_the_worker_that_resumes_it(tmp_path):
+    gate, store, asking = tmp_path / "gate", tmp_path / "store.db", {"permission": {"slow_add": "ask"}}
+    slow = local(environment={"GATE": str(gate)})
+    gate.touch()
+    async with desk(tmp_path, store, print, config=config(slow=slow) | asking) as (_, here):
+        turn = await suspended(here, ("slow_add", {"a": 1, "b": 2}))
+    gate.unlink()
+    async with desk(tmp_path, store, print, config=config(wait=0, slow=slow) | asking) as (_, here):
+        resumed, [question] = await here.event.subscribe(TurnResumed), await here.permission.list()
+        await here.permission.reply(question.id, "once")
+        await anext(resumed)
+        await anyio.wait_all_tasks_blocked()
+        gate.touch()
+        assert (await here.session.wait(turn.session_id, turn.id)).text == '{"sum":3}'
 
 
 async def test_a_connection_survives_unrelated_reloads(tmp_path):

@@ -37,7 +37,7 @@ from plugscope_api.lowlevel import suggest
 
 from ..grants import GRANTS, require_agent
 from ..models import Models, Output, Route
-from ..tools import ToolPath
+from ..tools import ARRIVALS, ToolPath
 from .calls import Calls, Surroundings
 from .catalog import Catalog, origin_in
 from .claims import HELD, Claim
@@ -178,6 +178,7 @@ class Loop:
         # First, since its calls have to settle even if their agent has gone meanwhile.
         self.origin = evolve(origin_in(session, request.agent or session.agent, request.caller), message_id=id)
         self._calls = Calls(self._around, step)
+        await self._services.registry.fire(ARRIVALS, None)  # or a call that was approved would find no tool
         with await self._services.registry.lease() as lease:
             self._choose(lease.generation)
             self.origin = evolve(self.origin, message_id=id)

@@ -2,7 +2,7 @@
 
 from .kept import sweeping
 from .operations import live
-from .path import ToolPath, status_of
+from .path import ARRIVALS, ToolPath, status_of
 from .prepared import Prepared, prepare
 
-__all__ = ["Prepared", "ToolPath", "live", "prepare", "status_of", "sweeping"]
+__all__ = ["ARRIVALS", "Prepared", "ToolPath", "live", "prepare", "status_of", "sweeping"]

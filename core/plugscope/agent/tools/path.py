@@ -21,6 +21,7 @@ from plugscope_api import (
     Blocked,
     CallStatus,
     Denied,
+    HookPoint,
     InvalidInput,
     NeverRan,
     Origin,
@@ -51,6 +52,8 @@ from .running import Runner
 MAX_NESTING = 32
 DOOM_LOOP = "doom_loop"
 """The action of a model making one call for the third time running. It is judged only where a rule names it."""
+ARRIVALS: HookPoint[None] = HookPoint("tool.arrivals", type(None), observes=True)
+"""Fired before a turn resumes. A plugin whose tools are still on their way waits for them in its hook."""
 
 
 class ToolPath:

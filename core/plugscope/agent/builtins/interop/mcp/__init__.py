@@ -19,6 +19,7 @@ from plugscope_api import Context, McpOperations, Plugin
 from plugscope_runtime import Layer, Need, layer
 
 from ....models import Tls
+from ....tools import ARRIVALS
 from .integrations import add_integrations, add_methods, refresh_expiring
 from .pool import Pool, the_pool
 
@@ -37,6 +38,7 @@ async def client(ctx: Context) -> None:
     pool = ctx.service(Pool)
     await ctx.tool.transform(pool.offer_tools)
     await ctx.command.transform(pool.offer_commands)
+    await ctx.hook(ARRIVALS, lambda _: pool.settled())
     await ctx.integration.transform(add_integrations)
     await ctx.integration.method.transform(partial(add_methods, ctx.service(Tls)))
 

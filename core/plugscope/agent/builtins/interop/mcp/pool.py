@@ -72,11 +72,16 @@ class Pool:
                 with suppress(ImportError):  # each connection reports it
                     await import_sdk()  # our own slowness is not counted against a server
             with anyio.move_on_after(seconds):
-                for connection in [*self._connections.values()]:
-                    await connection.settled.wait()
+                await self.settled()
         for id, connection in self._connections.items():
             if connection.state == "connecting":
                 self._ctx.log.warning("MCP server is still starting, so its tools are not there yet", server=id)
+
+    async def settled(self) -> None:
+        """Wait until each server that is connecting has done so, or failed."""
+        for connection in [*self._connections.values()]:
+            if connection.state == "connecting":
+                await connection.settled.wait()
 
     @implementation()
     async def status(self) -> list[McpStatus]:
