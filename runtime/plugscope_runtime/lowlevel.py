@@ -6,7 +6,8 @@
     new managers   Opened
     layers         outline
     environment    ambient, get_ambient, set_ambient, NO_SERVICES, current_scope
-    tasks          Latch, cancel_scope, is_interruption, is_being_cancelled, running_trio, run_in
+    tasks          Latch, cancel_scope, checkpoint_if_cancelled, is_interruption, is_being_cancelled,
+                   running_trio, run_in
     stacks         task_frames, closing_frames
 
 An application needs none of it.
@@ -22,11 +23,11 @@ from .frames import task_frames
 from .outline import outline
 from .resources import Opened
 from .services import NO_SERVICES, ambient, current_scope, get_ambient, set_ambient
-from .tasks import Latch, cancel_scope, is_being_cancelled, is_interruption, running_trio
+from .tasks import Latch, cancel_scope, checkpoint_if_cancelled, is_being_cancelled, is_interruption, running_trio
 
 __all__ = [
     "NO_SERVICES", "CountedScope", "Entry", "Latch", "Opened", "ScopeMap", "ambient", "awaitable", "cancel_scope",
-    "closing_frames", "current_scope", "get_ambient", "has_plain_yield", "is_being_cancelled", "is_interruption",
-    "is_pending", "lazy", "name_of", "outline", "run_in", "running_trio",
+    "checkpoint_if_cancelled", "closing_frames", "current_scope", "get_ambient", "has_plain_yield",
+    "is_being_cancelled", "is_interruption", "is_pending", "lazy", "name_of", "outline", "run_in", "running_trio",
     "set_ambient", "steps", "task_frames", "waiting",
 ]  # fmt: skip

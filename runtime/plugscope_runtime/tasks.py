@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import copy_context
 from functools import cache
 from math import inf
 from typing import Any, NoReturn
 
-import anyio
+import anyio.lowlevel
+from anyio.abc import AsyncBackend
 
 from .tracing import get_tracer
 
@@ -37,12 +38,17 @@ def current_time() -> float:
 
 def cancel_scope() -> anyio.CancelScope:
     """`anyio.CancelScope()`, without its search for the running back end, which is a fifth of an empty Scope's cost."""
-    return _cancel_scope_class(running_trio())()
+    return _back_end(running_trio()).create_cancel_scope()
+
+
+def checkpoint_if_cancelled() -> Awaitable[None]:
+    """`anyio.lowlevel.checkpoint_if_cancelled()`, without that search either."""
+    return _back_end(running_trio()).checkpoint_if_cancelled()
 
 
 @cache
-def _cancel_scope_class(trio: object) -> type[anyio.CancelScope]:
-    return type(anyio.CancelScope())
+def _back_end(trio: object) -> type[AsyncBackend]:
+    return anyio.lowlevel.current_token().backend_class
 
 
 def start_task(fn: _Main, *args: Any, eager: bool = False) -> object:
@@ -161,7 +167,7 @@ class Latch:
         """Wait until it is set. If it is already, this does not suspend."""
         if not self.is_set:
             if self._event is None:
-                self._event = anyio.Event()
+                self._event = _back_end(running_trio()).create_event()
             await self._event.wait()
 
     async def wait_for(self, seconds: float | None) -> bool:

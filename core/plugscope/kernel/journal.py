@@ -14,7 +14,7 @@ import anyio
 
 from plugscope.log import logger, trace
 from plugscope.store import STUCK_SECONDS, Database, Fence, Listener, Rows, Statement, fences_around, unfenced
-from plugscope_api import Event, Gap, LocationRef, StoreError
+from plugscope_api import Event, Gap, LocationRef, PluginClosed, StoreError
 from plugscope_runtime import Scope
 from plugscope_runtime.lowlevel import Latch
 
@@ -190,6 +190,8 @@ class JournaledBus(EventBus):
         super().__init__(location)
         self._open_journal = open_journal
         self.journal: Journal | None = None
+        self.stopping = False
+        """Whether its Location is. That plugins close is then not stored: another worker may have purged it."""
 
     def keep(self) -> Journal:
         """The Location's Journal, in which this worker stores its events from now on."""
@@ -204,7 +206,7 @@ class JournaledBus(EventBus):
 
     def emit(self, event: Event) -> None:
         """Give an event to the journal, and to every subscriber."""
-        if self.journal is not None:
+        if self.journal is not None and not (self.stopping and isinstance(event, PluginClosed)):
             self.journal.add(event)
         super().emit(event)
 

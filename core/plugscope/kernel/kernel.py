@@ -40,9 +40,9 @@ from plugscope_runtime.lowlevel import ScopeMap
 
 from .belongings import erase, hand_over, remove
 from .extension import Extension
-from .journal import Journal
+from .journal import Journal, JournaledBus
 from .journals import Journals
-from .location import BROKEN, LocationBus, LocationPort, Locations, Running
+from .location import BROKEN, LocationPort, Locations, Running
 from .monitor import Monitor
 from .opening import checked_trust, known_options, open_kernel
 from .paths import completed, find_location, own_folder
@@ -295,7 +295,7 @@ class Kernel(Generic[Out]):
 
     def _port(self, ref: LocationRef) -> LocationPort:
         if ref not in self._ports:
-            events = LocationBus(ref, self._journals.open)
+            events = JournaledBus(ref, self._journals.open)
             events.everywhere = self._everywhere
             self._ports[ref] = LocationPort(ref, events, self._running, self._config, self._trust)
         return self._ports[ref]

@@ -22,7 +22,6 @@ from plugscope_api import (
     HostClosed,
     LocationRef,
     NeverRan,
-    PluginClosed,
     PluginOperations,
 )
 from plugscope_api.action import Line
@@ -56,18 +55,6 @@ BROKEN: ContextVar[dict[LocationRef, ConfigError] | None] = ContextVar("broken",
 """Where a front end has set it, `Kernel.location` notes a ConfigError here and gives the handle, instead of raising."""
 
 
-class LocationBus(JournaledBus):
-    """Does not store that a stopping Location's plugins close: another worker may have purged it since its last use."""
-
-    stopping = False
-
-    def emit(self, event: Event) -> None:
-        if self.stopping and isinstance(event, PluginClosed):
-            EventBus.emit(self, event)
-        else:
-            super().emit(event)
-
-
 @define(eq=False)
 class Running:
     """The parts of a Location that eviction lets go of."""
@@ -84,7 +71,7 @@ class LocationPort:
     """All that a Kernel keeps of a Location, running or not. It implements `plugscope_api.port.Port` for the handle."""
 
     ref: LocationRef
-    events: LocationBus
+    events: JournaledBus
     _running: ScopeMap[LocationRef, Running]
     _base_config: Mapping[str, Any] | None = field(repr=SECRET)
     trust: bool | None

@@ -40,6 +40,7 @@ _MAX_ERROR_BYTES = 64 << 10
 _LINGER_SECONDS = 0.25
 """How long to wait, after the last event, for the end of the response: it frees the connection for the next one."""
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
+_UNREADABLE = (ValueError, RecursionError, msgspec.ValidationError)
 _WAITING = ("ping", "keepalive", "response.in_progress", "response.queued")
 _ALWAYS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": f"plugscope/{VERSION}"}
 
@@ -165,13 +166,14 @@ class _Exchange:
                     if ended or failure or not event.data:
                         continue
                     try:
-                        if (taken := self._take(event.data, take, response.num_bytes_downloaded)) is not None:
-                            if ended := taken:
-                                reading.deadline = anyio.current_time() + _LINGER_SECONDS
-                            elif monotonic() - moved > slack:
-                                moved, reading.deadline = monotonic(), anyio.current_time() + patience + slack
+                        if response.num_bytes_downloaded > MAX_STREAM_BYTES:
+                            raise self._too_long()
+                        if ended := event.data == "[DONE]" or take(data := self._parse(event.data)):
+                            reading.deadline = anyio.current_time() + _LINGER_SECONDS
+                        elif monotonic() - moved > slack and not _is_keep_alive(data):
+                            moved, reading.deadline = monotonic(), anyio.current_time() + patience + slack
                     except Exception as error:
-                        failure = error
+                        failure = self._unreadable(error) if isinstance(error, _UNREADABLE) else error
                         reading.cancel()
             except httpx2.RequestError:
                 if not ended and not failure:
@@ -180,21 +182,23 @@ class _Exchange:
             raise failure or stalled(self._request.provider, self._server)
         return ended
 
-    def _take(self, text: str, take: Callable[[Any], bool], size: int) -> bool | None:
-        """Whether the event was the last, or None if it only keeps the connection alive."""
-        if size > MAX_STREAM_BYTES:
-            raise ModelError(f"{self._server} sent over {MAX_STREAM_BYTES >> 20} MiB. Limit the model's output.")
-        if text == "[DONE]":
-            return True
+    def _parse(self, text: str) -> Any:
+        """An event's data. Raises ModelError if that is the provider's report of a failure."""
         try:
-            data = json.loads(text)  # unlike msgspec, it takes half of a surrogate pair
-            if _is_error(data):
-                raise refusal(self._request, None, data, {}, self._key)
-            return take(data) or (None if _is_keep_alive(data) else False)
-        except (ValueError, RecursionError, msgspec.ValidationError, Mismatch) as error:
-            what = quoted(str(error), self._request, self._key)
-            advice = "Check that the provider's package is the protocol that it speaks."
-            raise ModelError(f"{self._server} sent an event that cannot be read ({what}). {advice}") from None
+            data = msgspec.json.decode(text)
+        except msgspec.DecodeError:  # such as for half of a surrogate pair, which a delta may end in
+            data = json.loads(text)
+        if _is_error(data):
+            raise refusal(self._request, None, data, {}, self._key)
+        return data
+
+    def _too_long(self) -> ModelError:
+        return ModelError(f"{self._server} sent over {MAX_STREAM_BYTES >> 20} MiB. Limit the model's output.")
+
+    def _unreadable(self, error: Exception) -> ModelError:
+        what = quoted(str(error), self._request, self._key)
+        advice = "Check that the provider's package is the protocol that it speaks."
+        return ModelError(f"{self._server} sent an event that cannot be read ({what}). {advice}")
 
     async def _start_of(self, response: httpx2.Response) -> Any:
         """The JSON or text of a response that is not a stream, as far as an error needs."""

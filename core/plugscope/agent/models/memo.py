@@ -1,4 +1,4 @@
-"""Every step of a turn sends the whole conversation again, and only its last messages are new."""
+"""Every step of a turn sends the tools and the whole conversation again, and only its last messages are new."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ class Portable:
 
     def tools(self) -> Sequence[ToolSpec]:
         """The tools, in their order, with names and schemas that are safe to send."""
-        return _Lazy(portable_tool(self._names.of(tool.id), tool) for tool in self._tools) if self._model.tools else ()
+        return _Lazy(portable_tool(tool, self._names.of(tool.id)) for tool in self._tools) if self._model.tools else ()
 
     def messages(self, messages: Sequence[Message], omissions: Sequence[Omission]) -> Sequence[Message]:
         """The messages as this model takes them."""

@@ -8,6 +8,8 @@ from typing import Any
 
 from plugscope_api import ToolSpec
 
+from .memo import once_each
+
 _NOT_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _SCHEMAS = {
@@ -16,7 +18,8 @@ _SCHEMAS = {
 }  # fmt: skip
 
 
-def portable_tool(name: str, tool: ToolSpec) -> ToolSpec:
+@once_each
+def portable_tool(tool: ToolSpec, name: str) -> ToolSpec:
     """The tool under this name. What vendors refuse at the top of its schema is told in words."""
     schema, description = {"type": "object", "properties": {}, **_current(tool.input)}, tool.description
     if moved := {key: schema.pop(key) for key in _NOT_AT_THE_TOP if key in schema}:

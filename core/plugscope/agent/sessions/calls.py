@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import dropwhile, islice, takewhile
 
-import anyio.lowlevel
 from attrs import frozen
 
 from plugscope.kernel import EventBus, logger, trace
@@ -28,6 +27,7 @@ from plugscope_api import (
     UnknownTool,
 )
 from plugscope_runtime import Scope, uninterruptible, wait
+from plugscope_runtime.lowlevel import checkpoint_if_cancelled
 
 from ..models.media import checked_result
 from ..permission import Answered, stored_call
@@ -116,7 +116,7 @@ class Calls:
             else:
                 groups[-1].append(call)
         for group in filter(None, groups):
-            await anyio.lowlevel.checkpoint_if_cancelled()
+            await checkpoint_if_cancelled()
             left = [call for call in group if call.slot.result is None]
             self._busy = len(left)
             try:
@@ -259,7 +259,7 @@ class ModelCall:
             else:
                 await self.claim.insert(CALL, self.row(state))
             await self.claim.confirm()
-            await anyio.lowlevel.checkpoint_if_cancelled()
+            await checkpoint_if_cancelled()
         except BaseException:  # a write that is cancelled still commits
             with suppress(StoreError, Interrupted):
                 await uninterruptible(wait(self.claim.write(CALL.fenced(self.row(before)))))

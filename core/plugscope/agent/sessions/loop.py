@@ -34,6 +34,7 @@ from plugscope_api import (
 )
 from plugscope_api.agent.session_hooks import IDLE
 from plugscope_api.lowlevel import suggest
+from plugscope_runtime.lowlevel import checkpoint_if_cancelled
 
 from ..grants import GRANTS, require_agent
 from ..models import Models, Output, Route
@@ -67,11 +68,6 @@ class Services:
     models: Models
     catalog: Catalog
     generator: TextGenerator
-
-    def emit(self, kind: type[SessionEvent], session_id: str, *fields: Any, turn_id: str | None = None) -> None:
-        """Publish an event, which is not even built if nobody listens."""
-        if self.events.heard:
-            self.events.emit(kind(self.events.location, session_id, *fields, turn_id=turn_id))
 
 
 def find_agent(generation: Generation, id: str | None) -> Agent:
@@ -212,7 +208,7 @@ class Loop:
         await self._history.take_notes(claim)
         joined = await take_steering(claim, self._history)
         for turn in joined:
-            self._services.emit(TurnEnded, self._session.id, turn)
+            self._emit(TurnEnded, turn)
         return bool(joined)
 
     def _choose(self, generation: Generation) -> None:
@@ -254,7 +250,7 @@ class Loop:
     async def _give_way(self) -> None:
         """Start nothing once cancelled. Where no part of a step waits, also let other tasks run now and then."""
         if monotonic() - self._yielded < _SLICE_SECONDS:
-            await anyio.lowlevel.checkpoint_if_cancelled()
+            await checkpoint_if_cancelled()
         else:
             await anyio.lowlevel.checkpoint()
             self._yielded = monotonic()
@@ -294,4 +290,6 @@ class Loop:
         return await self._catch_up() or bool(text)  # the hook may have used `wake`
 
     def _emit(self, kind: type[SessionEvent], *fields: Any) -> None:
-        self._services.emit(kind, self._session.id, *fields, turn_id=self._claim.turn.id)
+        """Publish one of the turn's events, which is not even built if nobody listens."""
+        if (events := self._services.events).heard:
+            events.emit(kind(events.location, self._session.id, *fields, turn_id=self._claim.turn.id))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Self
 
 import anyio
@@ -42,6 +43,7 @@ from .prompts import Prompts
 from .turns import Turns
 
 _KINDS = (SessionEvent, ToolProgress, PermissionAsked)
+_OF_A_TURN = (TurnStarted, TurnSuspended, TurnResumed, TurnEnded)
 _CLAIM = "SELECT expires FROM plugscope_claims WHERE turn_id = ?"
 _REMEMBERED = 256
 
@@ -121,9 +123,8 @@ class Streams:
 
     def _route(self, event: Event) -> None:
         everybody = isinstance(event, PermissionAsked)  # a subagent's question holds up the turns above it
-        for streams in self._live.values() if everybody else [self._live.get(session_of(event), set())]:
-            for stream in streams:
-                stream.offer(event)
+        for stream in chain(*self._live.values()) if everybody else self._live.get(session_of(event), ()):
+            stream.offer(event)
 
 
 class TurnEvents:
@@ -188,7 +189,7 @@ class TurnEvents:
         if event.turn_id != self._followed:
             return False
         self._begun = True
-        if isinstance(event, TurnStarted | TurnSuspended | TurnResumed | TurnEnded):
+        if isinstance(event, _OF_A_TURN):
             self.turn = event.turn
         if isinstance(event, TurnEnded):
             if event.turn.joined is not None:

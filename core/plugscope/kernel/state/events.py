@@ -8,10 +8,10 @@ from math import inf
 from time import monotonic
 from typing import Any, Self
 
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint
 
 from plugscope_api import Event, Gap, HookPoint, LocationRef
-from plugscope_runtime.lowlevel import Latch
+from plugscope_runtime.lowlevel import Latch, checkpoint_if_cancelled
 
 BACKLOG = 4096
 _BURST = 256  # events that a reader takes before it lets other tasks run
@@ -81,20 +81,17 @@ class Stream:
 
     async def __anext__(self) -> Event:
         self._left_at = None
+        self._reads += 1
         try:
-            return await self._take()
+            await (checkpoint_if_cancelled() if self._reads % _BURST else checkpoint())
+            while not self._backlog:
+                if self._closed:
+                    raise StopAsyncIteration
+                if self._ready.is_set:
+                    self._ready = Latch()
+                await self._ready.wait()
         finally:
             self._left_at = monotonic()
-
-    async def _take(self) -> Event:
-        self._reads += 1
-        await (checkpoint_if_cancelled() if self._reads % _BURST else checkpoint())
-        while not self._backlog:
-            if self._closed:
-                raise StopAsyncIteration
-            if self._ready.is_set:
-                self._ready = Latch()
-            await self._ready.wait()
         if self._missed:
             missed, self._missed = self._missed, 0
             return Gap(self._backlog[0].location, missed)
