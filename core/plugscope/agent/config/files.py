@@ -51,7 +51,7 @@ class Files:
 
     def report_namesake(self, id: str, path: Path, first: str | Path) -> None:
         """Note that a file overrides the `first` one with its id in its own folder, where that is seldom meant."""
-        if path != Path(first) and real(path) != real(Path(first)):
+        if path is not first and real(path) != real(Path(first)):
             self.report(f"{id!r} is also the id of {first}, which this overrides. Rename one.", path, error=True)
 
     def protect(self, path: Path) -> None:

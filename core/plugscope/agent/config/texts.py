@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from plugscope.kernel import real
 from plugscope_api import Skill
@@ -16,6 +17,8 @@ from .records import Instructions
 SKILL_DEPTH = 6
 Place = tuple[Path, bool]
 """A path, and whether it is trusted."""
+_PARSED: WeakValueDictionary[tuple[str, str, Path | None], Skill] = WeakValueDictionary()
+"""So that a reload parses only the skills that have changed, and Locations that share one keep one copy."""
 
 
 def find_skills(files: Files, roots: Iterable[Place]) -> tuple[tuple[Skill, Path], ...]:
@@ -26,7 +29,8 @@ def find_skills(files: Files, roots: Iterable[Place]) -> tuple[tuple[Skill, Path
         for id, path, folder in _skill_files(files, root, trusted):
             try:
                 if (text := files.read(path, trusted)) is not None:
-                    skills[id] = _skill(id, text, folder), path
+                    key = id, text, folder
+                    skills[id] = _PARSED.get(key) or _PARSED.setdefault(key, _skill(*key)), path
                     files.report_namesake(id, path, first.setdefault(id, path))
             except Mistake as mistake:
                 files.report(f"{mistake} ({id} is left out)", path, mistake.where, error=True)
@@ -38,8 +42,8 @@ def _skill_files(files: Files, root: Path, trusted: bool) -> Iterator[tuple[str,
     is_one_skill = root / "SKILL.md" in paths
     for path in paths:
         if path.name == "SKILL.md":
-            yield path.parent.name, path, files.seen.real(path.parent)
-        elif path.parent == root and path.suffix == ".md" and path.stem != "README" and not is_one_skill:
+            yield (folder := path.parent).name, path, files.seen.real(folder)
+        elif path.suffix == ".md" and path.parent == root and path.stem != "README" and not is_one_skill:
             yield path.stem, path, None
 
 
