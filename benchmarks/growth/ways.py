@@ -61,7 +61,7 @@ async def http(trial: Trial, *plugins, grants=(), **options):
     import httpx2
     import uvicorn
 
-    from plugscope.server import OPERATOR_GRANTS, Server, Tenant
+    from plugscope.server import OPERATOR_GRANTS, Limits, Server, Tenant
 
     async def authenticate(request, host):
         return tenant
@@ -69,7 +69,7 @@ async def http(trial: Trial, *plugins, grants=(), **options):
     async def operator(request):
         return True
 
-    app = Server(authenticate, operator=operator)
+    app = Server(authenticate, operator=operator, limits=Limits(tenant_runs=1024))  # one tenant has it all
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", timeout_keep_alive=600))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
