@@ -126,7 +126,8 @@ class Model:
             assert failure or (life and life.spec == spec), "a plugin that is behind says why"
             assert getattr(failure, "serving", None) == (failure and status.revision), "a failure says what serves"
             if life:
-                assert status.provides == (*life.spec.gives,), "status is true"
+                names = (name.removesuffix(" (class 2)") for name in status.provides)  # two editions of S may serve
+                assert (*names,) == (*life.spec.gives,), "status is true"
                 assert {*status.uses.values()} - {None} == {each.spec.id for each in life.providers if each}
             if isinstance(failure, Waiting):
                 firm = [each for each in now.values() if not any(statuses[on.spec.id].failure for on in each.chain)]

@@ -21,6 +21,22 @@ async def test_families_keep_their_promises_on_random_graphs(tmp_path, anyio_bac
         await tell(story(Random(seed)), tmp_path / "plugins")
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(557, id="a change falls back on a definition that is known to fail"),
+        pytest.param(661, id="a refused plugin's rival is waiting when they are evicted"),
+        pytest.param(1225, id="both rivals have gone back when they are evicted"),
+        pytest.param(1173, id="a family gives way to a member that loses its provider anyway"),
+        pytest.param(550, id="a retry brings the service that another has just given up on"),
+        pytest.param(1369, id="one of two missing services comes later in the round"),
+    ],
+)
+async def test_families_keep_their_promises_in_rare_stories(tmp_path, seed):
+    await tell(story(Random(seed)), tmp_path / "plugins")
+
+
 def wrap(monkeypatch, owner, name, change):
     """Have a function give `change(its result, *its arguments)`."""
     function = getattr(owner, name)

@@ -49,6 +49,8 @@ class Setback:
     uses: Collection[object]
     offers: Collection[object]
     """Its keys, as far as they are known. A change to one's provider is such a change."""
+    went_back: bool
+    """Whether an earlier definition was tried in its place."""
     rewired: bool
     """Whether the definition that was wanted may have other keys than the one that it went back to."""
     attempts: Collection[Attempt]
@@ -61,6 +63,8 @@ class Lineup:
     serving: dict[str, Version] = Factory(dict)
     setbacks: dict[str, Setback] = Factory(dict)
     revisions: Counter[str] = Factory(Counter)
+    retried: set[frozenset[object]] = Factory(set)
+    """The ids and the provided keys of each retry since the last fresh change. None is made twice, so retries end."""
 
     def next_revision(self, id: str) -> int:
         """Count one more version of a plugin."""
@@ -82,17 +86,19 @@ class Lineup:
 
     def is_restartable(self, generation: Generation) -> bool:
         """Whether a cold start would bring back what serves."""
+        refused = (each for each in self.setbacks.values() if isinstance(each.outcome.cause, ServiceConflict))
+        contested = {key for each in refused for key in (*each.offers, *each.uses)}
+        if not contested.isdisjoint(generation.providers):
+            return False  # the knowledge of which plugin came first would be lost
         for id, setback in self.setbacks.items():
             wanted, old = setback.candidate, self.serving.get(id)
             if old is not None and wanted.origin != "sdk" and not old.candidate.same_revision(wanted):
-                return False  # the file's old version would be lost
-            if isinstance(setback.outcome.cause, ServiceConflict) and not generation.providers.keys().isdisjoint(
-                (*setback.offers, *setback.uses)
-            ):
-                return False  # so would the knowledge of which plugin came first
+                return False  # so would the file's old version
+            if setback.went_back and not contested.isdisjoint(setback.offers):
+                return False  # and the order in which rivals gave way
             culprit = self.setbacks.get(setback.outcome.culprit, setback)
             if setback.outcome.culprit != id and (old is None or setback.rewired or culprit.rewired):
-                return False  # and that of what ties it to its culprit
+                return False  # and what ties it to its culprit
         return True
 
     def statuses(self, candidates: Iterable[Candidate], generation: Generation) -> list[PluginStatus]:

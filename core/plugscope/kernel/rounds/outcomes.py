@@ -51,8 +51,9 @@ def _setback(move: Move, wanted: Candidate, outcome: Failed) -> Setback:
     offers = dict.fromkeys(key for each in move.tried for key in each.offers)
     rewired = any(({*used_keys(each)}, {*each.offers}) != ({*uses}, {*offers}) for each in move.tried)
     rewired |= not any(each.candidate.same_revision(wanted) for each in move.tried)
+    went_back = any(not each.candidate.same_revision(wanted) for each in move.tried)
     attempts = [each for each in move.attempts if each.candidate.same_revision(wanted)]
-    return Setback(wanted, outcome, uses, offers, rewired, attempts)
+    return Setback(wanted, outcome, uses, offers, went_back, rewired, attempts)
 
 
 def _failure(move: Move) -> Failed | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from attrs import Factory, define
@@ -100,7 +100,7 @@ class Plan:
             move.running, move.previous = old, None if old is None else old.candidate
             move.changing = old is None or not old.candidate.same_revision(wanted)
             move.retry = setback is not None and not move.fresh and not _shares_a_change(move)
-            if setback is not None and not move.fresh:
+            if setback is not None:  # even for a fresh change, which may go back to the definition that failed
                 move.attempts = [each for each in setback.attempts if self._lineup.would_repeat(each)]
         return move
 
@@ -139,11 +139,28 @@ class Plan:
         phase, cause = failure.phase, failure.cause
         return PluginFailure(move.id, move.revision, phase, cause, (), failure.file, failure.line, culprit=failure.id)
 
-    def overtaken(self, provided: Container[object]) -> list[str]:
-        """The changes that gave up waiting, and need not have. A round of retries alone has none, so retries end."""
-        moves = self.moves.values()
-        waited = [move for move in moves if isinstance(move.failure, Waiting)] if any(m.fresh for m in moves) else []
-        return [move.id for move in waited if move.tried and waiting_of(move.tried[0], provided) is None]
+    def review(self, provided: Collection[object]) -> list[str]:
+        """Bring each wait up to date with what is `provided` in the end, and name the changes to try again.
+
+        They waited for services that are there after all, or gave way to a culprit that is down all the same.
+        """
+        overtaken, retried = [], self._lineup.retried
+        if any(move.fresh for move in self.moves.values()):
+            retried.clear()
+        for move in self.moves.values():
+            if isinstance(move.failure, Waiting):
+                if still := waiting_of(move.tried[0], provided):
+                    move.failure = still
+                else:
+                    overtaken.append(move.id)
+            elif move.failure is not None:
+                culprit = self.moves[move.failure.culprit]
+                if culprit is not move and culprit.old is not None and culprit.running is None:
+                    overtaken.append(move.id)
+        if not overtaken or (retry := frozenset((*overtaken, *provided))) in retried:
+            return []
+        retried.add(retry)
+        return overtaken
 
     def giving_way(self, parties: Iterable[str]) -> list[Move]:
         """Who is refused in a conflict: old definitions that were not serving, or else the changes, or else all."""

@@ -45,7 +45,7 @@ class Round:
         self.undrained: dict[str, list[Version]] = {}
         """The plugins that could not stop in time, and the versions that work has to leave first."""
         self.overtaken: list[str] = []
-        """The changes that gave up waiting for services which are there after all."""
+        """The changes that were taken back for nothing, and are to be tried again."""
         self._lineup = lineup
         self._candidates = candidates
         self._given = given
@@ -67,8 +67,8 @@ class Round:
             generation = None
             while generation is None:
                 generation = await self._build() if await self._bring_up() else None
+            self.overtaken = self._plan.review(generation.providers)
             retired = self._publish(generation)
-            self.overtaken = self._plan.overtaken(registry.current.providers)
             published()
         finally:
             registry.draft = None
