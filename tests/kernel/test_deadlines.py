@@ -135,6 +135,7 @@ async def test_there_need_be_no_deadline():
 
 
 @pytest.mark.parametrize("given", [0, -1, math.nan, None, "60"])
-def test_a_deadline_that_is_no_time_is_refused(given):
-    with pytest.raises(ValueError, match=r"`hook` is a number of seconds above 0, or math\.inf"):
-        Timeouts(hook=given)
+@pytest.mark.parametrize("name", ["hook", "claim"])
+def test_a_deadline_that_is_no_time_is_refused(name, given):
+    with pytest.raises(ValueError, match=rf"`{name}` is a number of seconds above 0, or math\.inf"):
+        Timeouts(**{name: given})

@@ -59,7 +59,7 @@ async def command(
     text = " ".join(words) if words or command or sys.stdin.isatty() else sys.stdin.read()
     if not text.strip() and not command:
         raise Failed('Give a prompt: plugscope run "Review calc.py"')
-    async with project.open(recover=False) as here:  # other sessions' turns are not this command's to run
+    async with project.open() as here:
         for status in await here.plugin.list():
             if status.required and status.failure is not None:
                 raise Failed(f"{status.id} is required, so nothing was run.")

@@ -47,7 +47,7 @@ class Timeouts:
     """For a tool call, unless its Tool says otherwise. Time spent waiting for a person does not count."""
     stall: float = field(default=1, validator=_above_zero)
     """Before a blocked event loop is reported. With `math.inf` it is not watched, and no thread is started."""
-    claim: float = 15
+    claim: float = field(default=15, validator=_above_zero)
     """For a worker to renew its claim on a turn, before another may take the turn over."""
 
 
