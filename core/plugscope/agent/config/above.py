@@ -12,13 +12,11 @@ from attrs import evolve
 
 from plugscope_api import LocationRef
 
-from .documents import Reader
+from .documents import RESTRICTIONS, Reader
 from .files import Files
 from .places import FILE_NAMES, FOLDER_NAMES
 from .records import Document
 from .trust import Restriction
-
-_RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers", "subagent_depth")
 
 
 def config_paths(folder: Path) -> list[Path]:
@@ -60,7 +58,7 @@ def _is_a_strangers(path: Path, project: Path) -> bool:
 
 
 def _restrictions_in(data: dict[str, Any], agents: Collection[str]) -> dict[str, Any]:
-    kept = {key: data[key] for key in _RESTRICTIONS if key in data}
+    kept = {key: data[key] for key in RESTRICTIONS if key in data}
     if data.get("websearch", {}).get("disabled"):
         kept["websearch"] = {"disabled": True}
     if servers := [name for name, server in data.get("mcp", {}).get("servers", {}).items() if server.get("disabled")]:

@@ -22,7 +22,7 @@ from .places import FILE_NAMES
 from .records import Document
 
 INLINE = "config="
-_RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers", "subagent_depth")
+RESTRICTIONS = ("permissions", "policies", "enabled_providers", "disabled_providers", "subagent_depth")
 _MARKDOWN = (("agent", "agents"), ("mode", "mode"), ("command", "commands"))
 
 
@@ -132,7 +132,7 @@ class Reader:
         """A placeholder that cannot be filled costs only the entry that holds it."""
         used = {key: value for key, value in document.data.items() if key in fields_dict(ConfigFile)}
         for steps, string in strings(used):
-            if not string and "{file:" in shown(string) and {*steps} & {*_RESTRICTIONS} and isinstance(string, Located):
+            if not string and "{file:" in shown(string) and {*steps} & {*RESTRICTIONS} and isinstance(string, Located):
                 string.unresolved = f"{shown(string)} is empty, so it may be half written"
         found = [(steps, w) for steps, w in strings(used) if isinstance(w, Located) and w.unresolved]
         entries = {_entry_of(steps, document.trusted): (steps, string) for steps, string in reversed(found)}
@@ -141,7 +141,7 @@ class Reader:
             if section == "plugins" and len(entry) == 2 and isinstance(entry[1], int):
                 document.unusable_plugins[entry[1]] = reason
                 continue
-            if document.trusted and section in _RESTRICTIONS:
+            if document.trusted and section in RESTRICTIONS:
                 raise Mistake(reason, string)
             try:
                 holder: Any = document.data
