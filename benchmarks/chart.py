@@ -111,7 +111,7 @@ def _times(ratio: float) -> str:
 
 
 def _duration(microseconds: float) -> str:
-    return f"{_rounded(microseconds)} µs" if microseconds < 10_000 else f"{_rounded(microseconds / 1000)} ms"
+    return f"{_rounded(microseconds)} µs" if microseconds < 1000 else f"{_rounded(microseconds / 1000)} ms"
 
 
 def _rounded(value: float) -> str:
