@@ -74,7 +74,7 @@ async def test_ending_a_group_does_not_wait_for_members_that_are_dead_but_not_re
     script = (
         "import os, time\n"
         "if not os.fork():\n"
-        "    if os.fork(): os.setpgid(0, 0); print(os.getpid(), flush=True)\n"
+        "    if os.fork(): os.setpgid(0, 0); os.write(1, b'%d' % os.getpid())\n"
         "time.sleep(60)"
     )
     with anyio.fail_after(20):
