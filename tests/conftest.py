@@ -71,9 +71,13 @@ def pytest_xdist_auto_num_workers():
 
 
 def pytest_collection_finish():
-    """Many tests collect garbage, and need not go through all the vendors' SDKs each time."""
+    """Many tests collect garbage, and need not go through all the vendors' SDKs each time.
+
+    Full collections are left to them: one that comes unasked is long enough to be a stall, or to pass a short deadline.
+    """
     gc.collect()
     gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 10**9)
 
 
 def pytest_collection_modifyitems(items):

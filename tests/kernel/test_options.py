@@ -32,7 +32,7 @@ def recording(seen, kind=None):
     @Plugin.define("p", options=kind)
     async def plugin(ctx):
         seen.append(ctx.options)
-        assert "bad" not in repr(ctx.options)
+        assert "broken" not in repr(ctx.options)
 
     return plugin
 
@@ -55,7 +55,7 @@ async def test_a_change_at_any_depth_is_seen_and_never_reaches_the_version_that_
         items.append("three")
         assert await outcome(host, here, plugin) is Replaced
         worked = repr(options)
-        items.append("bad")
+        items.append("broken")
         assert await outcome(host, here, plugin) is RolledBack
         assert repr(seen[2]) == worked
         assert await host.evict(here)

@@ -134,7 +134,7 @@ async def test_of_two_kernels_on_one_loop_only_the_plugins_own_reports_it(stalls
 
     async with kernel_with(timeouts=SOON), kernel_with(hooking(twice_as_long), timeouts=SOON) as (_, here):
         await here.fire(INCOMING, Message())
-    assert [entry["plugin"] for entry in stalls.all if "twice_as_long" in entry["exception"]] == ["hooking"]
+    assert [entry["plugin"] for entry in stalls.all if "in twice_as_long\n" in entry["exception"]] == ["hooking"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs another thread's CPU time")
