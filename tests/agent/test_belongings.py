@@ -128,11 +128,12 @@ async def test_purging_leaves_nothing_of_a_location_and_takes_nothing_of_another
         acme = await fill(host, "acme")
         async with worker([use("hold")]) as other:
             elsewhere = await other.location(tmp_path / "acme", workspace="acme")
+            await other.unregister("test.keeps")  # before a turn holds it, or its cleanup would race with the purge
+            await other.settled()
             other.journal(elsewhere)
             for here in (acme, elsewhere):
                 await here.session.send((await here.session.create()).id, "acme, running")
             await until(lambda: gate.runs == 2)
-            await other.unregister("test.keeps")
             await host.purge(acme)
         rows_after, files_after = everything(shared_store, data)
         assert [path for path, content in files_after.items() if b"acme" in content] == []
