@@ -11,6 +11,7 @@ from math import inf
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import NamedTuple
+from uuid import uuid4
 
 import anyio
 import anyio.abc
@@ -27,8 +28,18 @@ _LINGER = 0.25  # for output that is still on its way, as through `> >(tee log)`
 _POLL = 0.005
 _DESCRIPTORS_EACH = 10
 """Twice what a run holds, so that half of the process's descriptors are left for the rest."""
-_WATCH = 'read group && { read rest; kill -s TERM -- "-$group" && sleep 2 && kill -s KILL -- "-$group"; }'
-"""Ends a group when its own input does, which is when we die, however that happens."""
+_WATCH = """
+end() { kill -s TERM -- "-$1" && sleep 2 && kill -s KILL -- "-$1"; }
+if read group; then read rest; end "$group"; exit; fi
+sleep 1  # a command that was only just forked has no environment of its own yet
+for marked in $(grep -lF "$1" /proc/[0-9]*/environ); do
+    stat=$(cat "${marked%environ}stat") && set -- ${stat##*) } && end "$3" &  # state, parent, group
+done
+"""
+"""Ends a group when its own input does, which is when we die, however that happens.
+
+A command runs before we can send its group's number. If we die in between, the mark in its environment finds it.
+"""
 
 _runs: RunVar[anyio.CapacityLimiter] = RunVar("plugscope.processes")
 
@@ -66,14 +77,17 @@ async def start_process(
 ) -> Process:
     """Start `command`, or raise OSError. However `scope` ends, the group is terminated, then killed, and reaped.
 
-    `env` is the whole environment; by default it is ours. The process has no terminal, so it can prompt nobody.
+    `env` is the whole environment but for PLUGSCOPE_PROCESS; by default it is ours. The process has no terminal, so it
+    can prompt nobody.
     """
+    mark = uuid4().hex
+    env = {**(os.environ if env is None else env), "PLUGSCOPE_PROCESS": mark}
 
     @asynccontextmanager
     async def process_group() -> AsyncIterator[Process]:
         with anyio.CancelScope(shield=True) as starting:  # or a cancellation could lose a process that has forked
             async with AsyncExitStack() as stack:
-                watcher = await stack.enter_async_context(_watcher())
+                watcher = await stack.enter_async_context(_watcher(mark))
                 with ExitStack() as theirs:
                     pipes = [
                         Pipe.open(stack, theirs, writes=number == 0) if how == PIPE else (None, how)
@@ -140,7 +154,7 @@ def _limiter() -> anyio.CapacityLimiter:
 
 
 @asynccontextmanager
-async def _watcher() -> AsyncIterator[Pipe | None]:
+async def _watcher(mark: str) -> AsyncIterator[Pipe | None]:
     """A process that ends the group whose number it is sent, should we die in the block. It needs a shell."""
     if not os.path.exists("/bin/sh"):
         yield None
@@ -148,7 +162,8 @@ async def _watcher() -> AsyncIterator[Pipe | None]:
     with ExitStack() as stack:
         with ExitStack() as theirs:
             lifeline, end = Pipe.open(stack, theirs, writes=True)
-            command, env = ["/bin/sh", "-c", _WATCH, "plugscope-watcher"], {"PATH": os.environ.get("PATH", os.defpath)}
+            command = ["/bin/sh", "-c", _WATCH, "plugscope-watcher", mark]
+            env = {"PATH": os.environ.get("PATH", os.defpath)}
             watcher = await anyio.open_process(
                 command, cwd="/", env=env, stdin=end, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
             )

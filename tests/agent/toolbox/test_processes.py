@@ -115,3 +115,32 @@ async def test_under_uvloop_and_few_descriptors_commands_work_and_none_outlives_
         finally:
             worker.kill()
     await until(lambda: all(map(gone, (tmp_path / "pids").read_text().split())))
+
+
+BUSY_WORKER = """
+import sys, time, anyio
+from plugscope.agent.processes import run_process
+
+async def main():
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: run_process(["sh", "-c", sys.argv[2]], timeout=600))
+        while True:
+            time.sleep(0.05)  # so the command runs long before the loop hears that it has started
+            await anyio.sleep(0)
+
+anyio.run(main, backend=sys.argv[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes /proc to find such a command")
+@pytest.mark.parametrize("ending", ["wait", "exit"])
+async def test_a_command_does_not_outlive_a_worker_that_is_killed_while_starting_it(
+    tmp_path, anyio_backend_name, ending
+):
+    script = f"exec >log 2>&1; sleep 600 & echo $$ $! > pids; kill -9 $PPID; {ending}"
+    async with Scope() as scope:
+        bystander = await start_process(scope, ["sleep", "600"])
+        command = [sys.executable, "-c", BUSY_WORKER, anyio_backend_name, script]
+        assert (await run_process(command, cwd=tmp_path, timeout=60)).code == -9
+        await until(lambda: all(map(gone, (tmp_path / "pids").read_text().split())))
+        assert not gone(bystander.pid)
