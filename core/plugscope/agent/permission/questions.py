@@ -26,6 +26,7 @@ from plugscope_api import (
     StoreUnavailable,
 )
 
+from ..family import FAMILY
 from ..holders import NOBODY, UNCLAIMED, WAKE, is_dead, new_holder
 
 CLAIM_SECONDS = 15
@@ -37,10 +38,7 @@ _INSERT = (
     "VALUES (?, ?, ?, ?, ?, ?, ?)"
 )
 _WAITING = "SELECT id, record, holder, expires FROM plugscope_questions WHERE location = ? AND answer IS NULL"
-_FAMILY = (  # a subagent's question holds up the turns above it
-    "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
-    "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member) SELECT member FROM family"
-)
+_MEMBERS = f"{FAMILY} SELECT member FROM family"  # a subagent's question holds up the turns above it
 
 Answered = tuple[Answer, str | None]
 """An answer, and the message that came with it."""
@@ -91,7 +89,7 @@ class Questions:
         holds = " OR ".join(["replace(record, ?, '') <> record"] * len(texts)) or "1 = 1"
         select, values = f"{_WAITING} AND ({holds})", [self._location, *texts]
         if session_id is not None:
-            select, values = f"{select} AND session_id IN ({_FAMILY})", [*values, session_id, self._location]
+            select, values = f"{select} AND session_id IN ({_MEMBERS})", [*values, session_id, self._location]
         if owner is not None:
             owned = "SELECT id FROM plugscope_sessions WHERE location = ? AND owner = ?"
             select, values = f"{select} AND session_id IN ({owned})", [*values, self._location, owner]

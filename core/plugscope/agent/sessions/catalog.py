@@ -29,6 +29,7 @@ from plugscope_api import (
     Usage,
 )
 
+from ..family import FAMILY
 from ..holders import NEVER
 from ..text import one_line
 from .labels import checked_metadata, checked_owner, labelling, labels
@@ -41,10 +42,6 @@ _SET = "id, agent, model, title, created, updated, parent_id, lineage, owner, me
 _COLUMNS = f"{_SET}, input, output, cache_read, cache_write, cost, unpriced"
 _PARENT = _SET.split(", ").index("parent_id")
 _CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})_(\w+)", re.ASCII)
-_FAMILY = (
-    "WITH RECURSIVE family (member) AS (SELECT id FROM plugscope_sessions WHERE id = ? UNION ALL "
-    "SELECT id FROM family JOIN plugscope_sessions ON location = ? AND parent_id = member)"
-)
 _LOCK = "UPDATE plugscope_sessions SET revision = revision WHERE id = ?"
 _EXISTS = "EXISTS (SELECT 1 FROM plugscope_sessions WHERE id = ?)"
 _TABLES = ("claims", "turns", "messages", "notes", "calls", "questions", "labels")
@@ -178,7 +175,7 @@ class Catalog:
     async def family(self, id: str) -> dict[str, bool]:
         """A session and its descendants, each with whether it has a turn that is running, or due to."""
         due = f"EXISTS (SELECT 1 FROM plugscope_claims WHERE session_id = member AND expires < {NEVER})"
-        return dict(await self._database.read(f"{_FAMILY} SELECT member, {due} FROM family", id, self._location))
+        return dict(await self._database.read(f"{FAMILY} SELECT member, {due} FROM family", id, self._location))
 
     async def update(
         self,
@@ -212,7 +209,7 @@ class Catalog:
         """Replace a session's own rules, which bind its descendants too."""
         update = f"UPDATE plugscope_sessions SET lineage = ? WHERE id = ? RETURNING {_COLUMNS}"
         tell_family = (
-            f"{_FAMILY} UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
+            f"{FAMILY} UPDATE plugscope_sessions SET revision = revision + 1 WHERE id IN (SELECT member FROM family)"
         )
         self._remember(session.id, rules)
         return await self._change(
